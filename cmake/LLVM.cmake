@@ -1,0 +1,21 @@
+# Finds LLVM 19 or newer and defines tilefuse_llvm: its headers and static libraries.
+
+find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config)
+if(LLVM_CONFIG)
+  execute_process(COMMAND ${LLVM_CONFIG} --cmakedir
+                  OUTPUT_VARIABLE llvm_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(LLVM CONFIG QUIET HINTS ${llvm_hint})
+if(NOT LLVM_FOUND OR LLVM_VERSION_MAJOR LESS 19)
+  message(FATAL_ERROR "Tilefuse needs LLVM 19 or newer. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install llvm-19-dev libzstd-dev zlib1g-dev")
+endif()
+
+llvm_map_components_to_libnames(llvm_libraries
+  core passes x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)
+
+add_library(tilefuse_llvm INTERFACE)
+target_include_directories(tilefuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(tilefuse_llvm INTERFACE ${llvm_libraries})
+# Distributions build LLVM against libraries, such as Z3, that no code we link calls.
+target_link_options(tilefuse_llvm INTERFACE LINKER:--as-needed)

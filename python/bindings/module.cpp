@@ -1,0 +1,6 @@
+#include "bindings/module.h"
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro's signature
+  using namespace tilefuse::bindings;
+  bind_errors(module);
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilefuse::bindings {
+
+// One function per file, each adding its topic to tilefuse._core.
+void bind_errors(nanobind::module_& module);
+
+}  // namespace tilefuse::bindings

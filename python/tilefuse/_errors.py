@@ -1,0 +1,17 @@
+"""The exceptions that Tilefuse raises."""
+
+
+class UnsupportedError(RuntimeError):
+    """The program is valid, but this target or these options cannot run it."""
+
+
+class OutOfBoundsError(IndexError):
+    """A checked kernel tried to reach memory outside its arguments."""
+
+
+class IndexOutOfRangeError(IndexError, RuntimeError):
+    """An index tensor is out of range. Eager PyTorch raises either base, depending on the op."""
+
+
+class InternalError(RuntimeError):
+    """A bug in Tilefuse."""

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/kernel.h"
+
+namespace tilefuse::cuda {
+
+struct Request {
+  std::string ttir;
+  int device = 0;
+  int num_warps = 4;
+  int num_stages = 1;
+  /// Whether a multiply and an add may become one fused multiply-add.
+  bool contract = false;
+};
+
+/// Turns TTIR into cubins. That is Triton's job, so the Python layer implements this.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  /// One result per request. The requests are compiled side by side.
+  virtual std::vector<runtime::CudaCode> compile(const std::vector<Request>& requests) = 0;
+};
+
+}  // namespace tilefuse::cuda

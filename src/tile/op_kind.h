@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tilefuse::tile {
+
+/// The ops of TTIR and three of our own. Operands, results and regions are those of the TTIR op
+/// of the same name; comments give the attributes, and whatever differs.
+enum class OpKind : uint8_t {
+  // Sources.
+  Constant,  ///< "value": int64_t (sign-extended; an I1 is 0 or 1) or double. Tiles are splats.
+  Poison,
+  ProgramId,    ///< "axis"
+  NumPrograms,  ///< "axis"
+  MakeRange,    ///< "start", "end"
+
+  // Our own, which only the CPU back end takes.
+  Extent,   ///< (I64 length >= 0), "id". Defines run-time extent `id` for the ops it dominates.
+  Iota,     ///< "axis". An I64 tile that holds each element's index along that axis.
+  Strided,  ///< (pointer, one I64 stride per axis). The tile of pointers base + sum(i * stride).
+
+  // Integer arithmetic.
+  AddI,
+  SubI,
+  MulI,
+  DivSI,
+  DivUI,
+  RemSI,
+  RemUI,
+  CeilDivSI,
+  AndI,
+  OrI,
+  XorI,
+  ShlI,
+  ShrSI,
+  ShrUI,
+  MinSI,
+  MinUI,
+  MaxSI,
+  MaxUI,
+  AbsI,
+  MulHiUI,
+  CmpI,  ///< "predicate": an IntPredicate
+
+  // Float arithmetic.
+  AddF,
+  SubF,
+  MulF,
+  DivF,
+  RemF,
+  NegF,
+  AbsF,
+  Fma,
+  MinimumF,
+  MaximumF,
+  MinNumF,
+  MaxNumF,
+  ClampF,  ///< "propagateNan": 0 or 1
+  PreciseDivF,
+  PreciseSqrt,
+  Exp,
+  Exp2,
+  Log,
+  Log2,
+  Sin,
+  Cos,
+  Sqrt,
+  Rsqrt,
+  Erf,
+  Floor,
+  Ceil,
+  CmpF,    ///< "predicate": a FloatPredicate
+  Extern,  ///< tt.extern_elementwise. "symbol": a libdevice name, such as "__nv_tanhf".
+
+  Select,  ///< The condition is a single I1, or a tile of the result's shape.
+
+  // Conversions.
+  ExtSI,
+  ExtUI,
+  TruncI,
+  ExtF,
+  TruncF,
+  SIToFP,
+  UIToFP,
+  FPToSI,
+  FPToUI,
+  FpToFp,  ///< "rounding", if it narrows: "rtne" or "rtz"
+  Bitcast,
+  IntToPtr,
+  PtrToInt,
+
+  // Shapes.
+  Splat,
+  Unsplat,
+  Broadcast,
+  Reshape,
+  Cat,
+  Join,
+  Split,
+  ExpandDims,  ///< "axis"
+  Trans,       ///< "order": a list
+
+  // Memory.
+  AddPtr,
+  Load,       ///< (pointer [, mask [, other]]). "isVolatile", if it is.
+  Store,      ///< (pointer, value [, mask])
+  AtomicRmw,  ///< (pointer, value [, mask]). "op", "sem" and "scope": TTIR's words, as strings.
+  AtomicCas,  ///< (pointer, expected, value). "sem", "scope"
+  Barrier,
+
+  // Whole tiles.
+  Dot,
+  DotScaled,
+  Histogram,
+  Reduce,  ///< "axis". One region, whose block takes all left operands, then all right ones.
+  Scan,    ///< "axis", "reverse". A region as for Reduce.
+  Gather,  ///< "axis"
+  MapElementwise,
+
+  // Control.
+  For,  ///< (lower, upper, step, initial values...). The block takes the counter, then the values.
+  While,
+  If,
+  Condition,
+  Yield,  ///< Ends the regions of For, While, If, Reduce, Scan and MapElementwise alike.
+  Branch,
+  CondBranch,
+  Return,
+  Call,  ///< "callee"
+
+  // Diagnostics.
+  Assert,  ///< (condition), "message". Optional "error": the ErrorKind that a CPU launch raises.
+  Assume,
+  Print,  ///< "prefix", "hex", "isSigned": a list
+
+  /// An op that is only carried through to Triton, such as inline PTX or a descriptor access. It
+  /// may read and write anything. "name": its TTIR name.
+  Opaque,
+};
+
+/// In MLIR's numbering.
+enum class IntPredicate : uint8_t { Eq, Ne, Slt, Sle, Sgt, Sge, Ult, Ule, Ugt, Uge };
+enum class FloatPredicate : uint8_t {
+  False,
+  Oeq,
+  Ogt,
+  Oge,
+  Olt,
+  Ole,
+  One,
+  Ord,
+  Ueq,
+  Ugt,
+  Uge,
+  Ult,
+  Ule,
+  Une,
+  Uno,
+  True,
+};
+
+struct OpInfo {
+  std::string_view name;  ///< In TTIR, such as "arith.addf".
+  bool elementwise;       ///< Each result element depends on the operands' elements at its index.
+  bool reads;             ///< Memory, not counting the ops in its regions.
+  bool writes;            ///< Memory, or has another effect that keeps it alive and in order.
+  bool terminator;
+};
+
+const OpInfo& info(OpKind kind);
+std::optional<OpKind> op_named(std::string_view name);
+
+}  // namespace tilefuse::tile
