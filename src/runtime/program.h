@@ -156,7 +156,8 @@ struct LibraryCall {
   std::string op;  ///< Such as "aten::convolution".
   std::string overload;
   std::vector<Argument> arguments;
-  std::vector<Binding> results;
+  std::vector<Binding> results;      ///< One per result of the schema.
+  std::vector<int> integer_results;  ///< Which of them are not tensors.
 };
 
 /// An op that the host runs. Its operands are never in the workspace.
