@@ -31,6 +31,8 @@ class Builder {
   /// Any op without regions. Nothing is broadcast.
   Value create(OpKind kind, Values operands, Type result, Attributes attrs = {});
   void create_effect(OpKind kind, Values operands, Attributes attrs = {});
+  /// Any op at all. It is given results of these types, which are returned.
+  Values append(Op op, const std::vector<Type>& results);
 
   Value integer(Scalar scalar, int64_t value);
   Value real(Scalar scalar, double value);
@@ -56,6 +58,8 @@ class Builder {
   Value add_ptr(Value pointer, Value offset);
   Value load(Value pointer, Value mask = {}, Value other = {});
   void store(Value pointer, Value value, Value mask = {});
+  /// A relaxed AtomicRmw. `op` is TTIR's word, such as "fadd".
+  Value atomic(std::string op, Value pointer, Value value, Value mask = {});
 
   /// Builds a region's block from its arguments, and returns what it yields.
   using Body = std::function<Values(Builder&, const Values&)>;
@@ -65,12 +69,20 @@ class Builder {
   Values scan(const Values& operands, int axis, const Body& combine);
   /// `body` receives the counter, then the carried values.
   Values loop(Value lower, Value upper, Value step, const Values& initial, const Body& body);
+  /// `condition` returns an I1, then the carried values.
+  Values loop_while(const Values& initial, const Body& condition, const Body& body);
+  /// An empty `else_body` does nothing.
   Values branch(Value condition, const Body& then_body, const Body& else_body);
 
   /// Ends a kernel.
   void finish();
 
  private:
+  std::vector<Type> types(std::span<const Value> values) const;
+  Values broadcast_together(Values values);
+  Region region(const std::vector<Type>& args, const Body& body, OpKind terminator = OpKind::Yield);
+  Region combiner(const Values& operands, const Body& combine);
+
   Function* function_;
   std::vector<Op>* ops_;
   Location location_;

@@ -39,6 +39,7 @@ class Attributes {
   Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
 
   void set(std::string_view name, Attribute value);
+  void erase(std::string_view name);
   const Attribute* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }
   const std::vector<Entry>& entries() const { return entries_; }
@@ -110,6 +111,10 @@ struct Module {
 
   const Function& kernel() const { return functions.front(); }
   Function& kernel() { return functions.front(); }
+  /// Null if there is none of that name.
+  const Function* find_function(std::string_view name) const;
+  /// Such as "model.py:12", or empty.
+  std::string describe(Location location) const;
 };
 
 /// Visits every op in program order, an op before those in its regions.

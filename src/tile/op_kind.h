@@ -59,6 +59,7 @@ enum class OpKind : uint8_t {
   MaxNumF,
   ClampF,  ///< "propagateNan": 0 or 1
   PreciseDivF,
+  ApproxDivF,
   PreciseSqrt,
   Exp,
   Exp2,
@@ -104,28 +105,35 @@ enum class OpKind : uint8_t {
 
   // Memory.
   AddPtr,
-  Load,       ///< (pointer [, mask [, other]]). "isVolatile", if it is.
-  Store,      ///< (pointer, value [, mask])
-  AtomicRmw,  ///< (pointer, value [, mask]). "op", "sem" and "scope": TTIR's words, as strings.
-  AtomicCas,  ///< (pointer, expected, value). "sem", "scope"
+  Load,         ///< (pointer [, mask [, other]]). "isVolatile", if it is.
+  Store,        ///< (pointer, value [, mask])
+  AtomicRmw,    ///< (pointer, value [, mask]). "op", "sem" and "scope": TTIR's words, as strings.
+  AtomicCas,    ///< (pointer, expected, value). "sem", "scope"
+  AtomicLoad,   ///< (pointer [, mask]). "sem", "scope"
+  AtomicStore,  ///< (pointer, value [, mask]). "sem", "scope"
+  AtomicPoll,   ///< (pointer, expected [, timeout in nanoseconds]). "sem", "scope"
   Barrier,
+  GridDependencyWait,
+  GridDependencyLaunch,
 
   // Whole tiles.
   Dot,
+  /// (a [, scale of a], b [, scale of b], c). "lhsScale" and "rhsScale" are present with their
+  /// operands. "lhs" and "rhs": formats such as "e2m1". "lhs_k_pack" and "rhs_k_pack", if 0.
   DotScaled,
-  Histogram,
-  Reduce,  ///< "axis". One region, whose block takes all left operands, then all right ones.
-  Scan,    ///< "axis", "reverse". A region as for Reduce.
-  Gather,  ///< "axis"
-  MapElementwise,
+  Histogram,  ///< (values [, mask])
+  Reduce,     ///< "axis". One region, whose block takes all left operands, then all right ones.
+  Scan,       ///< "axis", "reverse". A region as for Reduce.
+  Gather,     ///< "axis"
+  MapElementwise,  ///< "pack". The block takes that many elements of each operand in turn.
 
   // Control.
   For,  ///< (lower, upper, step, initial values...). The block takes the counter, then the values.
   While,
-  If,
+  If,  ///< Always has both regions.
   Condition,
-  Yield,  ///< Ends the regions of For, While, If, Reduce, Scan and MapElementwise alike.
-  Branch,
+  Yield,   ///< Ends the regions of For, While, If, Reduce, Scan and MapElementwise alike.
+  Branch,  ///< Like CondBranch, it only leads to later blocks.
   CondBranch,
   Return,
   Call,  ///< "callee"
@@ -136,7 +144,8 @@ enum class OpKind : uint8_t {
   Print,  ///< "prefix", "hex", "isSigned": a list
 
   /// An op that is only carried through to Triton, such as inline PTX or a descriptor access. It
-  /// may read and write anything. "name": its TTIR name.
+  /// may read and write anything. "name": its TTIR name. "text", unless it is in MLIR's generic
+  /// form: what follows the name, with a lone `%` for each operand.
   Opaque,
 };
 
@@ -167,6 +176,12 @@ struct OpInfo {
   bool reads;             ///< Memory, not counting the ops in its regions.
   bool writes;            ///< Memory, or has another effect that keeps it alive and in order.
   bool terminator;
+  /// If not 0, the op takes this many operands, all of its result's type.
+  int uniform_arity;
+  bool on_floats;  ///< Whether that type holds floats rather than integers.
+  /// What follows the name in TTIR, in the notation of tile/text/syntax.h. Empty for ops that are
+  /// written in MLIR's generic form, or by code of their own.
+  std::string_view syntax;
 };
 
 const OpInfo& info(OpKind kind);

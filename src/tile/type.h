@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/dtype.h"
@@ -30,6 +32,11 @@ int bit_width(Scalar scalar);
 bool is_float(Scalar scalar);
 /// The type that holds a `dtype` in a register. Bool gives I1; in memory it is an I8.
 Scalar scalar_of(DType dtype);
+/// As TTIR spells it.
+std::string_view name_of(Scalar scalar);
+std::optional<Scalar> scalar_named(std::string_view name);
+/// The low bits of `value` that an integer type holds, sign-extended. An I1 gives 0 or 1.
+int64_t wrap_integer(Scalar scalar, int64_t value);
 
 /// The length of one axis of a tile: a positive constant, or one of the function's run-time
 /// extents, which an Extent op defines.

@@ -1,0 +1,5 @@
+"""Triton's back end named `cpu`.
+
+Triton imports `compiler` and `driver` whenever it is imported itself, so they import neither
+PyTorch nor the native module until a kernel is compiled.
+"""
