@@ -33,6 +33,8 @@ class Builder {
   void create_effect(OpKind kind, Values operands, Attributes attrs = {});
   /// Any op at all. It is given results of these types, which are returned.
   Values append(Op op, const std::vector<Type>& results);
+  /// Takes over an op that already has its results, such as a clone.
+  void insert(Op op) { ops_->push_back(std::move(op)); }
 
   Value integer(Scalar scalar, int64_t value);
   Value real(Scalar scalar, double value);

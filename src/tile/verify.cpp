@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "support/error.h"
+#include "tile/rewrite.h"
 
 namespace tilefuse::tile {
 namespace {
@@ -45,35 +46,22 @@ class FunctionChecker {
     });
   }
 
-  /// Branches lead forward, so one pass finds each block's immediate dominator.
-  static std::vector<int> dominators(const Region& region) {
+  void check_region(const Region& region) {
     const int count = static_cast<int>(region.blocks.size());
-    std::vector<int> parent(count, kNowhere);
-    for (int from = 0; from < count; ++from) {
-      const std::vector<Op>& ops = region.blocks[from].ops;
-      require(!ops.empty(), "a block is empty");
-      require(from == 0 || parent[from] != kNowhere, "a block cannot be reached");
-      for (const Successor& successor : ops.back().successors) {
-        require(successor.block > from && successor.block < count, "a branch must lead forward");
-        int& common = parent[successor.block];
-        if (common == kNowhere) common = from;
-        for (int other = from; common != other;) {
-          int& later = common > other ? common : other;
-          later = parent[later];
-        }
+    for (int i = 0; i < count; ++i) {
+      require(!region.blocks[i].ops.empty(), "a block is empty");
+      for (const Successor& successor : region.blocks[i].ops.back().successors) {
+        require(successor.block > i && successor.block < count, "a branch must lead forward");
       }
     }
-    return parent;
-  }
-
-  void check_region(const Region& region) {
     const std::vector<int> parent = dominators(region);
+    require(std::ranges::count(parent, kNowhere) == 1, "a block cannot be reached");
     const int first = static_cast<int>(visible_.size());
     visible_.resize(first + region.blocks.size(), false);
     const auto show = [&](int block, bool visible) {
       for (; block != kNowhere; block = parent[block]) visible_[first + block] = visible;
     };
-    for (int i = 0; i < std::ssize(region.blocks); ++i) {
+    for (int i = 0; i < count; ++i) {
       show(i, true);
       check_block(region.blocks[i], first + i);
       show(i, false);
