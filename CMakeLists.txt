@@ -21,7 +21,9 @@ endif()
 find_package(Threads REQUIRED)
 include(cmake/LLVM.cmake)
 
-set(TILEFUSE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+set(TILEFUSE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
+    # Clang reports the use of a deprecated function inside libstdc++ 12 itself.
+    $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 # One library per folder of src/, followed by the libraries that it may use.
 function(tilefuse_box name)

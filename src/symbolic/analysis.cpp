@@ -41,7 +41,7 @@ std::optional<Expr> bound(const Expr& expr, bool upper);
 std::optional<Expr> bound_of_variable(const Expr& variable, bool upper) {
   if (const Atom* atom = variable.atom()) {
     if (atom->kind == Atom::Kind::Index) return upper ? atom->a - 1 : 0;
-    if (!atom->b.has_index() && atom->b.range().lo >= 0) {
+    if (!atom->b.has_index() && sizes_nonnegative(atom->b)) {
       if (atom->fn == Fn::Mod) return upper ? atom->b - 1 : 0;
       if (atom->fn == Fn::FloorDiv) {
         if (const auto inner = bound(atom->a, upper)) return floor_div(*inner, atom->b);

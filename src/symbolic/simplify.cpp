@@ -12,6 +12,8 @@ namespace {
 constexpr Range kAnything;
 constexpr Range kTruth{0, 1};
 
+bool is_size(const Expr& b) { return !b.has_index() && prove_less_equal(0, b); }
+
 /// A dividend as quotient * divisor + rest.
 struct Division {
   Expr quotient;
@@ -65,7 +67,7 @@ std::optional<Digits> split_digits(const Expr& a, const Expr& b) {
   for (const auto& [variable, stride] : linear_form(a).parts) {
     const bool numeric = stride.constant() && b.constant();
     const Expr unit = numeric ? std::gcd(stride.offset(), b.offset()) : stride;
-    if (unit == 1 || unit == b || unit.range().lo < 0) continue;
+    if (unit == 1 || unit == b || !is_size(unit)) continue;
     const auto times = divide_exactly(b, unit);
     if (!times) continue;
     const auto [high, low] = separate(a, unit);
@@ -76,13 +78,12 @@ std::optional<Digits> split_digits(const Expr& a, const Expr& b) {
   return std::nullopt;
 }
 
-bool is_size(const Expr& b) { return b.range().lo >= 0 && !b.has_index(); }
-
 Range quotient_range(Range a, Range b) {
   const auto divide = [](int64_t bound, int64_t by) {
     const bool unbounded = bound == kAnything.lo || bound == kAnything.hi;
     return unbounded ? bound : evaluate(Fn::FloorDiv, bound, std::max<int64_t>(by, 1));
   };
+  b.lo = std::max<int64_t>(b.lo, 0);
   Range result{divide(a.lo, a.lo < 0 ? b.lo : b.hi), divide(a.hi, a.hi < 0 ? b.hi : b.lo)};
   if (b.lo == 0) result = {std::min<int64_t>(result.lo, 0), std::max<int64_t>(result.hi, 0)};
   return result;
@@ -112,7 +113,7 @@ Expr nonnegative(const Expr& a) {
   // A low digit cannot change the sign.
   for (const auto& [variable, stride] : linear_form(a).parts) {
     const Expr unit = stride.hint() < 0 ? -stride : stride;
-    if (unit == 1 || unit.range().lo < 1) continue;
+    if (unit == 1 || !prove_less(0, unit)) continue;
     const auto [high, low] = separate(a, unit);
     if (const auto k = settled_quotient(low, unit)) return nonnegative(high + *k);
   }

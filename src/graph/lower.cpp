@@ -1,0 +1,206 @@
+#include "graph/lower.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/call.h"
+#include "graph/lowerings/lowerings.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tilefuse::graph {
+namespace {
+
+// `x` with axes of length 1 dropped or added, so that it broadcasts to `sizes`.
+Val fit_rank(Val x, const Exprs& sizes) {
+  if (x.rank() <= sizes.size()) return x;
+  std::vector<int> units;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) == 1) units.push_back(axis);
+  }
+  x = squeeze(x, units);
+  for (int axis = 0; axis < sizes.size() && x.rank() > 0; ++axis) {
+    if (sizes[axis] == 1) x = unsqueeze(x, axis);
+  }
+  return x;
+}
+
+bool is_opaque(const source::ValueType& type) {
+  return std::holds_alternative<source::Opaque>(type);
+}
+
+bool is_fp8(const source::ValueType& type) {
+  const auto* tensor = std::get_if<source::TensorType>(&type);
+  return tensor != nullptr && is_float(tensor->layout.dtype) && size_of(tensor->layout.dtype) == 1;
+}
+
+class Lowerer {
+ public:
+  Lowerer(const source::Graph& source, bool strict)
+      : source_(source), strict_(strict), values_(source.values.size()) {}
+
+  Graph run() {
+    for (size_t i = 0; i < values_.size(); ++i) {
+      if (const auto* scalar = std::get_if<Scalar>(&source_.values[i])) values_[i] = *scalar;
+    }
+    for (const auto id : source_.inputs) graph_.inputs.push_back(define(id));
+    for (const auto id : source_.constants) graph_.constants.push_back(define(id));
+    for (const source::Call& call : source_.calls) {
+      builder_.begin(static_cast<int>(graph_.source_ops.size()), device_of(call));
+      graph_.source_ops.push_back(source_.ops[call.op].name);
+      lower(call);
+    }
+    for (const auto id : source_.outputs) graph_.outputs.push_back(read(id));
+    return std::move(graph_);
+  }
+
+ private:
+  const source::TensorType* tensor_type(source::ValueId id) const {
+    return std::get_if<source::TensorType>(&source_.values[id.index]);
+  }
+
+  bool any_value(const source::Call& call, bool (*test)(const source::ValueType&)) const {
+    const auto holds = [&](source::ValueId id) { return test(source_.values[id.index]); };
+    return std::ranges::any_of(call.operands, holds) || std::ranges::any_of(call.results, holds);
+  }
+
+  Device device_of(const source::Call& call) const {
+    for (const auto* ids : {&call.results, &call.operands}) {
+      for (const auto id : *ids) {
+        if (const auto* type = tensor_type(id)) return type->device;
+      }
+    }
+    return {};
+  }
+
+  // A value that comes from outside the generated code.
+  Value define(source::ValueId id) {
+    return values_[id.index] = std::visit(
+               Overloaded{
+                   [](std::monostate) -> Value { return {}; },
+                   [](const Scalar& scalar) -> Value { return scalar; },
+                   [&](source::Opaque) -> Value { return Object{graph_.object_count++}; },
+                   [&](const source::TensorType& type) -> Value {
+                     View view = graph_.add_tensor(type.layout, type.device);
+                     foreign_.insert(view.tensor);
+                     return view;
+                   },
+               },
+               source_.values[id.index]);
+  }
+
+  Value read(source::ValueId id) const {
+    const Value& value = values_[id.index];
+    const View* view = std::get_if<View>(&value);
+    return view != nullptr ? builder_.current(*view) : value;
+  }
+
+  void lower(const source::Call& call) {
+    const Builder::Mark mark = builder_.mark();
+    try {
+      decline_if(any_value(call, is_opaque),
+                 "it takes or gives something other than plain tensors and numbers");
+      if (source_.ops[call.op].is_view) {
+        lower_view(call);
+      } else {
+        lower_op(call);
+      }
+    } catch (const Declined& declined) {
+      builder_.rewind(mark);
+      fall_back(call, declined.reason);
+    }
+  }
+
+  // Eager's layout says all there is to say about a view.
+  void lower_view(const source::Call& call) {
+    const source::TensorType* base_type = tensor_type(call.operands.front());
+    decline_if(base_type == nullptr, "it is no view of a tensor");
+    const View base = std::get<View>(read(call.operands.front()));
+    const int base_size = size_of(base.layout.dtype);
+    // Where the tensor's first element is in eager's storage.
+    const Expr origin = (base_type->layout.offset - base.layout.offset) * base_size;
+
+    const Call context(builder_, source_, call, values_, base_type->device);
+    if (!context["storage_offset"].is_none()) {
+      // It counts from the start of the storage, and nothing pins an input's place in that.
+      decline_if(foreign_.contains(graph_.memory_of(base.tensor)),
+                 "it addresses the storage of an input");
+    }
+    for (const auto id : call.results) {
+      Layout layout = tensor_type(id)->layout;
+      layout.offset = layout.offset - sym::floor_div(origin, size_of(layout.dtype));
+      values_[id.index] = View{base.tensor, std::move(layout)};
+    }
+  }
+
+  void lower_op(const source::Call& call) {
+    const source::Op& op = source_.ops[call.op];
+    const Lowering* lowering = lowerings().find(op.name);
+    decline_if(lowering == nullptr, "it has no lowering");
+    decline_if(any_value(call, is_fp8), "it takes or gives 8-bit floats");
+    const Call context(builder_, source_, call, values_, device_of(call));
+    auto unclaimed = static_cast<TensorId>(graph_.tensors.size());
+    const Results results = (*lowering)(context);
+
+    for (int i = 0; i < call.results.size(); ++i) {
+      const source::ValueId id = call.results[i];
+      if (tensor_type(id) == nullptr) continue;
+      const View* view =
+          i < results.values.size() ? std::get_if<View>(&results.values[i]) : nullptr;
+      TF_CHECK(view != nullptr, op.name, " gave no result ", i);
+      // An op that works in place returns its operand. Any other result is memory of its own.
+      const Layout layout = context.result(i);
+      const bool ready = view->tensor >= unclaimed && same_places(view->layout, layout) &&
+                         same_places(graph_.tensors[graph_.memory_of(view->tensor)].layout, layout);
+      if (ready) {
+        for (TensorId t = view->tensor;; t = *graph_.tensors[t].overwrites) {
+          graph_.tensors[t].layout = layout;
+          if (!graph_.tensors[t].overwrites) break;
+        }
+        unclaimed = view->tensor + 1;
+      }
+      values_[id.index] = !call.mutated.empty() ? *view
+                          : ready               ? graph_.whole(view->tensor)
+                                                : conform(builder_.val(*view), layout).view;
+    }
+  }
+
+  Val conform(const Val& x, const Layout& layout) {
+    if (layout.is_empty()) return builder_.uninitialized(layout);
+    return builder_.copy(fit_rank(x, layout.sizes), layout);
+  }
+
+  void fall_back(const source::Call& call, const std::string& reason) {
+    const source::Op& op = source_.ops[call.op];
+    const bool is_library = is_library_op(op.name);
+    if (strict_ && !is_library) {
+      fail(ErrorKind::Unsupported, op.name, " would fall back to PyTorch, because ", reason,
+           ". The option 'strict' forbids that.");
+    }
+    Node node{Fallback{is_library, op.aliases}};
+    node.has_effect = op.has_effect || !call.mutated.empty();
+    for (const auto id : call.operands) node.operands.push_back(read(id));
+    for (const auto id : call.results) node.results.push_back(define(id));
+    // What it mutates gets a new tensor, so that no earlier read is moved past it.
+    for (const auto id : call.mutated) {
+      const Value value = read(id);
+      if (const View* view = std::get_if<View>(&value)) {
+        node.results.emplace_back(builder_.overwrite(view->tensor));
+      }
+    }
+    builder_.add_node(std::move(node));
+  }
+
+  const source::Graph& source_;
+  bool strict_;
+  Graph graph_;
+  Builder builder_{graph_};
+  std::vector<Value> values_;
+  std::set<TensorId> foreign_;  // Tensors whose storage begins where only the host knows.
+};
+
+}  // namespace
+
+Graph lower(const source::Graph& source, bool strict) { return Lowerer(source, strict).run(); }
+
+}  // namespace tilefuse::graph

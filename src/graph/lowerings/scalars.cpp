@@ -1,0 +1,40 @@
+// Ops between tensors and the numbers that the host knows.
+
+#include "graph/lowerings/lowerings.h"
+
+namespace tilefuse::graph {
+namespace {
+
+Results item(const Call& c) {
+  const auto* result = std::get_if<Scalar>(&c.result_type(0));
+  decline_if(result == nullptr, "its result is not a number");
+  // PyTorch may know the value already.
+  const sym::Atom* atom = result->value.atom();
+  if (atom != nullptr && atom->kind == sym::Atom::Kind::Symbol) {
+    c.b.add_node({ReadScalar{}, {c[0].tensor_in_place().view}, {*result}});
+  }
+  return {};
+}
+
+void check(const Call& c, const Expr& condition, const std::string& message) {
+  if (condition == 1) return;
+  c.b.add_node({.op = Check{message},
+                .operands = {Scalar{condition, Scalar::Type::Bool}},
+                .has_effect = true});
+}
+
+}  // namespace
+
+void add_scalars(Registry& r) {
+  r.add("aten._local_scalar_dense", item);
+  r.add("aten._assert_scalar", [](const Call& c) {
+    check(c, 1 - sym::equal(c[0].size(), 0), c[1].text());
+    return Results{};
+  });
+  // These tell PyTorch's tracer what it has already acted on.
+  r.add({"aten.sym_constrain_range", "aten.sym_constrain_range_for_size",
+         "aten._assert_tensor_metadata"},
+        [](const Call&) { return Results{}; });
+}
+
+}  // namespace tilefuse::graph

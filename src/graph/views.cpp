@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <numeric>
+
+#include "graph/builder.h"
+#include "support/error.h"
+
+namespace tilefuse::graph {
+
+Exprs broadcast_sizes(const Exprs& a, const Exprs& b) {
+  const bool longer = a.size() >= b.size();
+  Exprs sizes = longer ? a : b;
+  const Exprs& other = longer ? b : a;
+  const size_t skipped = sizes.size() - other.size();
+  for (size_t i = 0; i < other.size(); ++i) {
+    // PyTorch has checked that sizes other than 1 are equal, however they are spelled.
+    Expr& size = sizes[skipped + i];
+    if (size == 1 || (other[i] != 1 && other[i].size() < size.size())) size = other[i];
+  }
+  return sizes;
+}
+
+Val expand(const Val& x, const Exprs& sizes) {
+  const int added = static_cast<int>(sizes.size()) - x.rank();
+  TF_CHECK(added >= 0, x.layout(), " to [", join(sizes), ']');
+  Val result = x;
+  result.view.layout.sizes = sizes;
+  result.view.layout.strides.assign(sizes.size(), 0);
+  for (int i = 0; i < x.rank(); ++i) {
+    const Expr& from = x.size(i);
+    const Expr& to = sizes[added + i];
+    TF_CHECK(from == 1 || from == to || !from.constant() || !to.constant(), x.layout(), " to [",
+             join(sizes), ']');
+    if (from != 1) result.view.layout.strides[added + i] = x.layout().strides[i];
+  }
+  return result;
+}
+
+Val permute(const Val& x, const std::vector<int>& order) {
+  Val result = x;
+  for (int i = 0; i < x.rank(); ++i) {
+    result.view.layout.sizes[i] = x.size(order[i]);
+    result.view.layout.strides[i] = x.layout().strides[order[i]];
+  }
+  return result;
+}
+
+Val transpose(const Val& x, int a, int b) {
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[a], order[b]);
+  return permute(x, order);
+}
+
+Val unsqueeze(const Val& x, int axis) {
+  Val result = x;
+  Layout& layout = result.view.layout;
+  const Expr stride = axis < x.rank() ? layout.strides[axis] * layout.sizes[axis] : 1;
+  layout.sizes.insert(layout.sizes.begin() + axis, 1);
+  layout.strides.insert(layout.strides.begin() + axis, stride);
+  return result;
+}
+
+Val squeeze(const Val& x, const std::vector<int>& axes) {
+  Val result = x;
+  Layout& layout = result.view.layout;
+  for (int axis = x.rank(); axis-- > 0;) {
+    if (std::ranges::count(axes, axis) == 0) continue;
+    TF_CHECK(x.size(axis) == 1, x.layout());
+    layout.sizes.erase(layout.sizes.begin() + axis);
+    layout.strides.erase(layout.strides.begin() + axis);
+  }
+  return result;
+}
+
+Val narrow(const Val& x, int axis, const Expr& start, const Expr& length, const Expr& step) {
+  Val result = x;
+  Layout& layout = result.view.layout;
+  layout.offset += start * layout.strides[axis];
+  layout.sizes[axis] = length;
+  layout.strides[axis] *= step;
+  return result;
+}
+
+Val reshape(const Val& x, const Exprs& sizes) {
+  Layout packed = contiguous(x.dtype(), x.sizes());
+  packed.offset = x.layout().offset;
+  Val result = same_places(x.layout(), packed) ? x : x.builder->copy(x, packed);
+  const Expr offset = result.layout().offset;
+  result.view.layout = contiguous(x.dtype(), sizes);
+  result.view.layout.offset = offset;
+  return result;
+}
+
+Val along(const Val& x, int axis, int rank) {
+  Val result = x;
+  for (int i = 0; i < rank; ++i) {
+    if (i != axis) result = unsqueeze(result, i);
+  }
+  return result;
+}
+
+}  // namespace tilefuse::graph
