@@ -17,7 +17,7 @@ namespace tilefuse::bindings {
 /// with the GIL.
 nanobind::object make_executable(runtime::Program program,
                                  std::shared_ptr<runtime::Specializer> specializer,
-                                 nanobind::list constants, nanobind::object fallback);
+                                 const nanobind::list& constants, nanobind::object fallback);
 
 /// Compiles with Triton. It may be used on any thread, with or without the GIL.
 std::shared_ptr<cuda::Compiler> make_cuda_compiler();

@@ -14,6 +14,16 @@ struct Request {
   int num_stages = 1;
   /// Whether a multiply and an add may become one fused multiply-add.
   bool contract = false;
+
+  /// Such as 90 for sm_90, which needs no GPU. If it is 0, the device is asked.
+  int architecture = 0;
+
+  // What a user's kernel may ask for.
+  int num_ctas = 1;
+  int max_registers = 0;  ///< Per thread. 0 sets no limit.
+  bool cooperative = false;
+  /// Whether libdevice's functions take denormals for zero, as they do in eager Triton.
+  bool flush_denormals = false;
 };
 
 /// Turns TTIR into cubins. That is Triton's job, so the Python layer implements this.

@@ -26,6 +26,9 @@ struct CudaCode {
   std::string entry;
   int num_warps = 4;
   int shared_bytes = 0;
+  int num_ctas = 1;           ///< How many blocks, as one cluster, run each program.
+  int64_t scratch_bytes = 0;  ///< Global memory that each block needs for itself.
+  bool cooperative = false;   ///< Whether all programs must be resident at once.
 };
 
 /// How a kernel receives one argument.

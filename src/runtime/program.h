@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -180,6 +181,8 @@ struct Check {
 };
 
 enum class StepKind : uint8_t { Generated, User, Library, Fallback };
+
+std::string_view name_of(StepKind kind);
 
 struct Step {
   std::string name;

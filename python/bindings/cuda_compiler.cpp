@@ -1,0 +1,51 @@
+#include <nanobind/stl/string.h>
+
+#include "bindings/executable.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilefuse::bindings {
+namespace {
+
+runtime::CudaCode code_of(nb::handle compiled) {
+  const auto cubin = nb::cast<nb::bytes>(compiled.attr("cubin"));
+  return {
+      .cubin = std::string(cubin.c_str(), cubin.size()),
+      .entry = nb::cast<std::string>(compiled.attr("entry")),
+      .num_warps = nb::cast<int>(compiled.attr("num_warps")),
+      .shared_bytes = nb::cast<int>(compiled.attr("shared_bytes")),
+      .num_ctas = nb::cast<int>(compiled.attr("num_ctas")),
+      .scratch_bytes = nb::cast<int64_t>(compiled.attr("scratch_bytes")),
+      .cooperative = nb::cast<bool>(compiled.attr("cooperative")),
+  };
+}
+
+class TritonCompiler final : public cuda::Compiler {
+ public:
+  std::vector<runtime::CudaCode> compile(const std::vector<cuda::Request>& requests) override {
+    if (requests.empty()) return {};
+    const nb::gil_scoped_acquire gil;
+    const nb::module_ adapter = nb::module_::import_("tilefuse._triton_compat.cubin");
+    nb::list jobs;
+    for (const cuda::Request& request : requests) {
+      jobs.append(adapter.attr("Request")(
+          "ttir"_a = request.ttir, "device"_a = request.device,
+          "architecture"_a = request.architecture, "num_warps"_a = request.num_warps,
+          "num_stages"_a = request.num_stages, "num_ctas"_a = request.num_ctas,
+          "max_registers"_a = request.max_registers, "contract"_a = request.contract,
+          "flush_denormals"_a = request.flush_denormals, "cooperative"_a = request.cooperative));
+    }
+    std::vector<runtime::CudaCode> codes;
+    for (const nb::handle compiled : adapter.attr("compile_all")(jobs)) {
+      codes.push_back(code_of(compiled));
+    }
+    return codes;
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<cuda::Compiler> make_cuda_compiler() { return std::make_shared<TritonCompiler>(); }
+
+}  // namespace tilefuse::bindings

@@ -1,0 +1,240 @@
+#include "bindings/executable.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/module.h"
+#include "bindings/torch_bridge.h"
+#include "runtime/executable.h"
+#include "support/overloaded.h"
+
+namespace nb = nanobind;
+
+namespace tilefuse::bindings {
+namespace {
+
+using runtime::Binding;
+using runtime::Value;
+
+void release_object(void* object) {
+  const nb::gil_scoped_acquire gil;
+  Py_DECREF(static_cast<PyObject*>(object));
+}
+
+Value scalar_of(nb::handle object, runtime::ScalarRef::Type type) {
+  Value value;
+  if (type == runtime::ScalarRef::Type::Real) {
+    value = PyFloat_AsDouble(object.ptr());
+  } else {
+    value = static_cast<int64_t>(PyLong_AsLongLong(object.ptr()));
+  }
+  if (PyErr_Occurred() == nullptr) return value;
+  if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+  PyErr_Clear();
+  return {};
+}
+
+/// Borrows `object` as what `binding` wants. If it is something else this gives nothing, and the
+/// runtime says which value was wrong.
+Value from_python(const TorchBridge& torch, nb::handle object, const Binding& binding) {
+  if (std::holds_alternative<runtime::BufferRef>(binding)) {
+    return torch.is_tensor(object) ? Value(torch.borrow(object)) : Value();
+  }
+  if (const auto* scalar = std::get_if<runtime::ScalarRef>(&binding)) {
+    return scalar_of(object, scalar->type);
+  }
+  if (std::holds_alternative<runtime::ObjectRef>(binding)) return runtime::Object(object.ptr());
+  return {};
+}
+
+nb::list to_python(const TorchBridge& torch, std::span<const Value> values) {
+  const Overloaded convert{
+      [](std::monostate) -> nb::object { return nb::none(); },
+      [&](const runtime::Tensor& tensor) { return torch.wrap(tensor); },
+      [](const runtime::Object& object) {
+        return nb::borrow(static_cast<PyObject*>(object.get()));
+      },
+      [](const auto& number) -> nb::object { return nb::cast(number); },
+  };
+  nb::list list;
+  for (const Value& value : values) list.append(std::visit(convert, value));
+  return list;
+}
+
+class PythonFallbacks final : public runtime::Fallbacks {
+ public:
+  PythonFallbacks(TorchBridge& torch, nb::object function)
+      : torch_(torch), function_(std::move(function)) {}
+
+  std::vector<Value> run(const runtime::Fallback& fallback, std::span<Value> operands) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::list objects(function_(fallback.id, to_python(torch_, operands)));
+    for (Value& operand : operands) operand = {};
+    TF_CHECK(objects.size() == fallback.results.size(), "fallback ", fallback.id, " gave ",
+             objects.size(), " results");
+    std::vector<Value> results;
+    results.reserve(objects.size());
+    for (const nb::handle object : objects) {
+      Value value = from_python(torch_, object, fallback.results[results.size()]);
+      if (auto* tensor = std::get_if<runtime::Tensor>(&value)) {
+        value = torch_.host().share(*tensor);
+      } else if (std::holds_alternative<runtime::Object>(value)) {
+        value = runtime::Object(object.inc_ref().ptr(), release_object);
+      }
+      results.push_back(std::move(value));
+    }
+    return results;
+  }
+
+ private:
+  TorchBridge& torch_;
+  nb::object function_;
+};
+
+/// One call's inputs, taken out of the caller's list.
+class Inputs {
+ public:
+  Inputs(TorchBridge& torch, const runtime::Executable& executable, const nb::list& args)
+      : torch_(torch), executable_(executable) {
+    const std::vector<Binding>& bindings = executable.program().inputs;
+    if (args.size() != bindings.size()) {
+      fail(ErrorKind::Value, "the graph takes ", bindings.size(), " inputs, but got ", args.size());
+    }
+    objects_.reserve(bindings.size());
+    values_.reserve(bindings.size());
+    for (const nb::handle object : args) objects_.push_back(nb::borrow(object));
+    for (size_t i = 0; i < bindings.size(); ++i) {
+      values_.push_back(from_python(torch, objects_[i], bindings[i]));
+    }
+    PyList_SetSlice(args.ptr(), 0, PY_SSIZE_T_MAX, nullptr);
+    // Dropping a view can leave its base with no other owner either.
+    while (adopt_orphans()) {
+    }
+  }
+
+  std::span<Value> values() { return values_; }
+
+ private:
+  /// Lets the runtime free each tensor that nobody else holds, after its last step. It gets an
+  /// alias that Python has never seen, because that can be freed without the GIL.
+  bool adopt_orphans() {
+    const runtime::Program& program = executable_.program();
+    bool adopted = false;
+    for (size_t i = 0; i < objects_.size(); ++i) {
+      if (!objects_[i].is_valid() || Py_REFCNT(objects_[i].ptr()) > 1) continue;
+      auto* tensor = std::get_if<runtime::Tensor>(&values_[i]);
+      if (tensor == nullptr) continue;
+      const runtime::BufferId id = std::get<runtime::BufferRef>(program.inputs[i]).buffer;
+      if (program.buffers[id].last_step + 1 >= std::ssize(program.steps)) continue;
+      runtime::Host& host = torch_.host();
+      try {
+        *tensor = host.view(*tensor, 0, host.describe(*tensor).layout);
+      } catch (const UserError&) {
+        continue;  // The runtime will reject it too, and name it.
+      }
+      objects_[i].reset();
+      adopted = true;
+    }
+    return adopted;
+  }
+
+  TorchBridge& torch_;
+  const runtime::Executable& executable_;
+  std::vector<nb::object> objects_;
+  std::vector<Value> values_;
+};
+
+class PythonExecutable {
+ public:
+  PythonExecutable(runtime::Program program, std::shared_ptr<runtime::Specializer> specializer,
+                   const nb::list& constants, nb::object fallback)
+      : torch_(TorchBridge::get()), constants_(constants), fallbacks_(torch_, std::move(fallback)) {
+    TF_CHECK(constants.size() == program.constants.size());
+    std::vector<Value> values;
+    for (const nb::handle constant : constants_) {
+      values.push_back(from_python(torch_, constant, program.constants[values.size()]));
+    }
+    executable_ =
+        std::make_unique<runtime::Executable>(std::move(program), std::move(specializer),
+                                              std::move(values), torch_.host(), torch_.arenas());
+  }
+
+  const runtime::Program& program() const { return executable_->program(); }
+
+  nb::list call(const nb::list& args, std::vector<runtime::StepRecord>* record) {
+    Inputs inputs(torch_, *executable_, args);
+    const runtime::ProgramFacts& facts = executable_->facts();
+    runtime::CallOptions options{.fallbacks = &fallbacks_, .record = record};
+    if (facts.has_cuda_matmul) options.precision = torch_.matmul_precision();
+
+    // The graph already has autocast's casts in it, and autograd sees it as one op.
+    const nb::object autocast = facts.calls_host_ops ? torch_.suspend_autocast() : nb::none();
+    std::vector<Value> outputs;
+    try {
+      const nb::gil_scoped_release unlocked;
+      const runtime::TorchHost::NoGrad no_grad(torch_.host());
+      outputs = executable_->run(inputs.values(), options);
+    } catch (...) {
+      TorchBridge::resume_autocast(autocast);
+      throw;
+    }
+    TorchBridge::resume_autocast(autocast);
+    return to_python(torch_, outputs);
+  }
+
+  nb::tuple run_recorded(const nb::list& args) {
+    std::vector<runtime::StepRecord> record;
+    const nb::list outputs = call(args, &record);
+    nb::list steps;
+    for (const auto& [index, detail] : record) {
+      const runtime::Step& step = program().steps[index];
+      steps.append(nb::make_tuple(step.name, name_of(step.kind), step.ops, detail));
+    }
+    return nb::make_tuple(outputs, steps);
+  }
+
+ private:
+  TorchBridge& torch_;
+  nb::tuple constants_;
+  PythonFallbacks fallbacks_;
+  std::unique_ptr<runtime::Executable> executable_;
+};
+
+void translate_out_of_memory(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const runtime::OutOfMemory& error) {
+    PyErr_SetString(nb::module_::import_("torch").attr("OutOfMemoryError").ptr(), error.what());
+  }
+}
+
+}  // namespace
+
+nb::object make_executable(runtime::Program program,
+                           std::shared_ptr<runtime::Specializer> specializer,
+                           const nb::list& constants, nb::object fallback) {
+  return nb::cast(new PythonExecutable(std::move(program), std::move(specializer), constants,
+                                       std::move(fallback)),
+                  nb::rv_policy::take_ownership);
+}
+
+void bind_executable(nb::module_& module) {
+  // Dynamo keeps compiled graphs on code objects, which outlive the interpreter's shutdown.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_out_of_memory);
+
+  nb::class_<PythonExecutable> type(module, "Executable", nb::dynamic_attr(),
+                                    nb::is_weak_referenceable());
+  type.def(
+          "__call__",
+          [](PythonExecutable& self, const nb::list& args) { return self.call(args, nullptr); },
+          "Runs the program and returns its outputs. It empties the list of arguments.")
+      .def("run_recorded", &PythonExecutable::run_recorded,
+           "As a call, but also gives (name, kind, ops, detail) for each step that ran.")
+      .def("__str__", [](const PythonExecutable& self) { return cat(self.program()); });
+  // Tells AOTAutograd to pass one list, which the callee may empty.
+  type.attr("_boxed_call") = true;
+}
+
+}  // namespace tilefuse::bindings

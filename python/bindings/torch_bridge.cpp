@@ -1,0 +1,91 @@
+#include "bindings/torch_bridge.h"
+
+#include <cstring>
+
+#include "runtime/shared_library.h"
+
+namespace nb = nanobind;
+
+namespace tilefuse::bindings {
+namespace {
+
+/// A Python tensor holds its C++ tensor right after the object's header, and the address of a C++
+/// tensor is what the shim calls a handle.
+void* inline_handle(nb::handle tensor) { return tensor.ptr() + 1; }
+
+}  // namespace
+
+TorchBridge& TorchBridge::get() {
+  // Never destroyed: at exit Python and PyTorch may be gone first. The GIL guards it, where a
+  // static's own lock could deadlock with the import.
+  static TorchBridge* bridge = nullptr;
+  if (bridge == nullptr) {
+    const nb::module_ settings = nb::module_::import_("tilefuse._torch_compat.settings");
+    if (bridge == nullptr) bridge = new TorchBridge(settings);
+  }
+  return *bridge;
+}
+
+TorchBridge::TorchBridge(const nb::module_& settings)
+    : arenas_(host_),
+      tensor_type_(settings.attr("TensorBase")),
+      autocast_is_on_(settings.attr("autocast_is_on")),
+      suspend_autocast_(settings.attr("suspend_autocast")),
+      matmul_precision_(settings.attr("matmul_precision")) {
+  const auto torch = runtime::SharedLibrary::loaded({"libtorch_python.so"});
+  TF_CHECK(torch.has_value());
+  // The stable shim has these two from PyTorch 2.14 on.
+  torch->bind_optional(from_python_, "torch_tensor_from_pyobject");
+  torch->bind_optional(to_python_, "torch_tensor_to_pyobject");
+  if (to_python_ == nullptr) torch->bind(wrap_variable_, "_Z16THPVariable_WrapRKN2at10TensorBaseE");
+
+  // Borrowing the inline handle costs nothing, which counts with hundreds of parameters. That
+  // layout is not promised, so it is tried on one tensor before it is relied on.
+  const runtime::Tensor probe = host_.allocate_bytes(Device{}, 1);
+  const nb::object wrapped = wrap(probe);
+  handle_is_inline_ = std::memcmp(inline_handle(wrapped), probe.get(), sizeof(void*)) == 0;
+  if (!handle_is_inline_) torch->require("torch_tensor_from_pyobject");
+}
+
+bool TorchBridge::is_tensor(nb::handle object) const {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+}
+
+runtime::Tensor TorchBridge::borrow(nb::handle tensor) const {
+  if (handle_is_inline_) return runtime::Tensor(inline_handle(tensor));
+  void* handle = nullptr;
+  TF_CHECK(from_python_(tensor.ptr(), &handle) == 0);
+  return runtime::TorchHost::own(handle);
+}
+
+nb::object TorchBridge::wrap(const runtime::Tensor& tensor) const {
+  void* object = nullptr;
+  if (to_python_ != nullptr) {
+    TF_CHECK(to_python_(tensor.get(), nullptr, &object) == 0);
+  } else {
+    object = wrap_variable_(tensor.get());
+  }
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(object));
+}
+
+nb::object TorchBridge::suspend_autocast() const {
+  return autocast_is_on_().is(Py_True) ? suspend_autocast_() : nb::none();
+}
+
+void TorchBridge::resume_autocast(nb::handle suspended) {
+  if (!suspended.is_none()) suspended.attr("__exit__")(nb::none(), nb::none(), nb::none());
+}
+
+runtime::MatmulPrecision TorchBridge::matmul_precision() const {
+  using Reduction = runtime::MatmulPrecision::Reduction;
+  const auto settings = nb::borrow<nb::tuple>(matmul_precision_());
+  return {
+      .tf32 = nb::cast<bool>(settings[0]),
+      .f16_accumulation = nb::cast<bool>(settings[1]),
+      .f16 = static_cast<Reduction>(nb::cast<int>(settings[2])),
+      .bf16 = static_cast<Reduction>(nb::cast<int>(settings[3])),
+  };
+}
+
+}  // namespace tilefuse::bindings

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "runtime/arena_pool.h"
+#include "runtime/precision.h"
+#include "runtime/torch/host.h"
+
+namespace tilefuse::bindings {
+
+/// The process's PyTorch: the runtime's host, and the way between its tensors and Python's.
+/// Everything here but `host` and `arenas` needs the GIL.
+class TorchBridge {
+ public:
+  /// Imports PyTorch on first use.
+  static TorchBridge& get();
+
+  runtime::TorchHost& host() { return host_; }
+  runtime::ArenaPool& arenas() { return arenas_; }
+
+  bool is_tensor(nanobind::handle object) const;
+  /// It is valid as long as `tensor` lives.
+  runtime::Tensor borrow(nanobind::handle tensor) const;
+  nanobind::object wrap(const runtime::Tensor& tensor) const;
+
+  /// Turns autocast off for this thread. Gives None, or what `resume_autocast` needs.
+  nanobind::object suspend_autocast() const;
+  static void resume_autocast(nanobind::handle suspended);
+  runtime::MatmulPrecision matmul_precision() const;
+
+ private:
+  explicit TorchBridge(const nanobind::module_& settings);
+
+  runtime::TorchHost host_;
+  runtime::ArenaPool arenas_;
+  nanobind::object tensor_type_;
+  nanobind::object autocast_is_on_;
+  nanobind::object suspend_autocast_;
+  nanobind::object matmul_precision_;
+
+  int32_t (*from_python_)(void* object, void** tensor) = nullptr;
+  int32_t (*to_python_)(void* tensor, void* type, void** object) = nullptr;
+  PyObject* (*wrap_variable_)(void* tensor) = nullptr;
+  bool handle_is_inline_ = false;
+};
+
+}  // namespace tilefuse::bindings

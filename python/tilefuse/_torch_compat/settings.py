@@ -1,0 +1,26 @@
+"""PyTorch's ambient settings, as the runtime reads them on each call."""
+
+from torch import _C
+
+TensorBase = _C.TensorBase
+autocast_is_on = _C._is_any_autocast_enabled
+
+# From (reduced precision is allowed, splitting is allowed) to MatmulPrecision::Reduction.
+_REDUCTIONS = {(True, True): 0, (False, True): 1, (False, False): 2, (True, False): 2}
+
+
+def suspend_autocast() -> object:
+    """Turns autocast off for this thread, until the result's `__exit__` is called."""
+    guard = _C._DisableAutocast()
+    guard.__enter__()  # type: ignore[attr-defined, unused-ignore]
+    return guard
+
+
+def matmul_precision() -> tuple[bool, bool, int, int]:
+    """The fields of the runtime's MatmulPrecision."""
+    return (
+        _C._get_fp32_precision_getter("cuda", "matmul") == "tf32",
+        _C._get_cublas_allow_fp16_accumulation(),
+        _REDUCTIONS[_C._get_cublas_allow_fp16_reduced_precision_reduction()],
+        _REDUCTIONS[_C._get_cublas_allow_bf16_reduced_precision_reduction()],
+    )

@@ -1,0 +1,111 @@
+"""Turns TTIR text into cubins with Triton's CUDA back end."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import triton
+from tilefuse._errors import UnsupportedError
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import make_backend
+
+_WARP_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields of the core's cuda::Request."""
+
+    ttir: str
+    device: int = 0
+    architecture: int = 0
+    num_warps: int = 4
+    num_stages: int = 1
+    num_ctas: int = 1
+    max_registers: int = 0
+    contract: bool = False
+    flush_denormals: bool = False
+    cooperative: bool = False
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The fields of the runtime's CudaCode."""
+
+    cubin: bytes
+    entry: str
+    num_warps: int
+    shared_bytes: int
+    num_ctas: int
+    scratch_bytes: int
+    cooperative: bool
+
+
+def compile_all(requests: Sequence[Request]) -> list[Compiled]:
+    """Gives one result per request. Triton's passes and ptxas run without the GIL."""
+    distinct = list(dict.fromkeys(requests))
+    targets = [_target_of(request) for request in distinct]
+    # The first compile in a process hashes Triton's own files, which every thread would repeat.
+    triton.runtime.cache.triton_key()
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilefuse-compile")
+    try:
+        compiled = dict(zip(distinct, pool.map(_compile, distinct, targets), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [compiled[request] for request in requests]
+
+
+def _target_of(request: Request) -> GPUTarget:
+    if request.architecture:
+        return GPUTarget("cuda", request.architecture, _WARP_SIZE)
+    if not torch.cuda.is_available():
+        raise UnsupportedError("the graph has CUDA tensors, but PyTorch finds no GPU")
+    major, minor = torch.cuda.get_device_capability(request.device)
+    return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
+
+
+def _compile(request: Request, target: GPUTarget) -> Compiled:
+    options = {
+        "num_warps": request.num_warps,
+        "num_stages": request.num_stages,
+        "num_ctas": request.num_ctas,
+        "maxnreg": request.max_registers or None,
+        "enable_fp_fusion": request.contract,
+        "enable_reflect_ftz": request.flush_denormals,
+        "launch_cooperative_grid": request.cooperative,
+    }
+    with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
+        path = Path(folder, "kernel.ttir")
+        path.write_text(request.ttir, encoding="utf-8")
+        _run_ttir_passes(path, target, options)
+        kernel = triton.compile(str(path), target=target, options=options)
+    metadata = kernel.metadata
+    if metadata.profile_scratch_size:
+        raise UnsupportedError("Tilefuse cannot launch kernels that Triton's profiler instruments")
+    return Compiled(
+        cubin=kernel.kernel,
+        entry=metadata.name,
+        num_warps=metadata.num_warps,
+        shared_bytes=metadata.shared,
+        num_ctas=metadata.num_ctas,
+        scratch_bytes=metadata.global_scratch_size or 0,
+        cooperative=request.cooperative,
+    )
+
+
+def _run_ttir_passes(path: Path, target: GPUTarget, options: dict[str, int | None]) -> None:
+    """Rewrites the file with the passes that Triton skips when it starts from a file."""
+    backend = make_backend(target)
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    module = ir.parse_mlir_module(str(path), context)
+    module.context = context
+    backend.make_ttir(module, {}, backend.parse_options(dict(options)), target.arch)
+    # Ops without a location get the temporary file's, which would defeat Triton's cache.
+    path.write_text(str(module).replace(str(path), path.name), encoding="utf-8")

@@ -1,0 +1,54 @@
+#include "runtime/cuda/driver.h"
+
+#include "runtime/shared_library.h"
+#include "support/error.h"
+
+namespace tilefuse::runtime {
+namespace {
+
+static_assert(sizeof(CudaDriver::LaunchAttribute) == 72 && sizeof(CudaDriver::LaunchConfig) == 56);
+
+CudaDriver load_driver() {
+  const auto library = SharedLibrary::open({"libcuda.so.1"});
+  if (!library) fail(ErrorKind::Unsupported, "NVIDIA's driver (libcuda.so.1) is not installed");
+  CudaDriver driver{};
+  library->bind(driver.init, "cuInit");
+  library->bind(driver.error_string, "cuGetErrorString");
+  library->bind(driver.device_get, "cuDeviceGet");
+  library->bind(driver.device_attribute, "cuDeviceGetAttribute");
+  library->bind(driver.retain_primary_context, "cuDevicePrimaryCtxRetain");
+  library->bind(driver.get_context, "cuCtxGetCurrent");
+  library->bind(driver.set_context, "cuCtxSetCurrent");
+  library->bind(driver.load_module, "cuModuleLoadData");
+  library->bind(driver.module_function, "cuModuleGetFunction");
+  library->bind(driver.get_function_attribute, "cuFuncGetAttribute");
+  library->bind(driver.set_function_attribute, "cuFuncSetAttribute");
+  library->bind(driver.set_cache_config, "cuFuncSetCacheConfig");
+  library->bind(driver.launch, "cuLaunchKernelEx");
+  library->bind(driver.copy, "cuMemcpyAsync");
+  library->bind(driver.fill, "cuMemsetD8Async");
+  library->bind(driver.synchronize, "cuStreamSynchronize");
+  library->bind(driver.capture_status, "cuStreamIsCapturing");
+  library->bind(driver.create_event, "cuEventCreate");
+  library->bind(driver.destroy_event, "cuEventDestroy_v2");
+  library->bind(driver.record_event, "cuEventRecord");
+  library->bind(driver.elapsed, "cuEventElapsedTime");
+  driver.check(driver.init(0), "starting the driver");
+  return driver;
+}
+
+}  // namespace
+
+const CudaDriver& CudaDriver::get() {
+  static const CudaDriver driver = load_driver();
+  return driver;
+}
+
+void CudaDriver::raise(Result result, const char* doing) const {
+  const char* text = nullptr;
+  error_string(result, &text);
+  fail(ErrorKind::Runtime, "CUDA error: ", text != nullptr ? text : "unknown error", " (", result,
+       ", while ", doing, ")");
+}
+
+}  // namespace tilefuse::runtime

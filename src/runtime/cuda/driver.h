@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace tilefuse::runtime {
+
+/// The part of NVIDIA's driver API that the runtime uses, declared here so that building needs no
+/// CUDA toolkit. Every handle and device pointer is a `void*`.
+struct CudaDriver {
+  using Result = int;
+
+  struct LaunchAttribute {
+    enum Id : int { kCooperative = 2, kClusterSize = 4, kClusterPolicy = 5 };  // NOLINT: the ABI's
+
+    Id id;
+    alignas(8) std::array<uint32_t, 16> value;
+  };
+
+  struct LaunchConfig {
+    std::array<uint32_t, 3> grid;
+    std::array<uint32_t, 3> block;
+    uint32_t shared_bytes;
+    void* stream;
+    const LaunchAttribute* attributes;
+    uint32_t attribute_count;
+  };
+
+  static constexpr int kDeviceCacheBytes = 38;
+  static constexpr int kDeviceSharedBytes = 97;
+  static constexpr int kFunctionMaxThreads = 0;
+  static constexpr int kFunctionStaticSharedBytes = 1;
+  static constexpr int kFunctionMaxDynamicSharedBytes = 8;
+  static constexpr int kFunctionLargeClusters = 14;
+  static constexpr int kPreferShared = 1;
+  static constexpr uint32_t kSpreadClusters = 1;
+
+  /// Throws a UserError if there is no driver.
+  static const CudaDriver& get();
+
+  /// Throws a UserError that says what was being done, unless `result` is success.
+  void check(Result result, const char* doing) const {
+    if (result != 0) raise(result, doing);
+  }
+  [[noreturn]] void raise(Result result, const char* doing) const;
+
+  Result (*init)(unsigned flags);
+  Result (*error_string)(Result error, const char** text);
+  Result (*device_get)(int* device, int index);
+  Result (*device_attribute)(int* value, int attribute, int device);
+  Result (*retain_primary_context)(void** context, int device);
+  Result (*get_context)(void** context);
+  Result (*set_context)(void* context);
+  Result (*load_module)(void** module, const void* image);
+  Result (*module_function)(void** function, void* module, const char* name);
+  Result (*get_function_attribute)(int* value, int attribute, void* function);
+  Result (*set_function_attribute)(void* function, int attribute, int value);
+  Result (*set_cache_config)(void* function, int config);
+  Result (*launch)(const LaunchConfig* config, void* function, void** params, void** extra);
+  Result (*copy)(void* to, const void* from, size_t bytes, void* stream);
+  Result (*fill)(void* to, unsigned char value, size_t bytes, void* stream);
+  Result (*synchronize)(void* stream);
+  Result (*capture_status)(void* stream, int* status);
+  Result (*create_event)(void** event, unsigned flags);
+  Result (*destroy_event)(void* event);
+  Result (*record_event)(void* event, void* stream);
+  Result (*elapsed)(float* milliseconds, void* start, void* end);
+};
+
+}  // namespace tilefuse::runtime

@@ -1,0 +1,123 @@
+#include "runtime/executable.h"
+
+#include <array>
+
+#include "runtime/frame.h"
+#include "runtime/matmul.h"
+#include "runtime/scalar.h"
+#include "support/overloaded.h"
+
+namespace tilefuse::runtime {
+namespace {
+
+void call_library(const Step& step, const LibraryCall& call, Frame& frame) {
+  const Overloaded read{
+      [](std::monostate) -> LibraryArgument { return Value(); },
+      [&](const TensorRef& ref) -> LibraryArgument { return Value(frame.view(ref)); },
+      [&](ScalarRef ref) -> LibraryArgument { return frame.read(ref); },
+      [&](const std::vector<ScalarRef>& refs) -> LibraryArgument {
+        std::vector<Value> items;
+        items.reserve(refs.size());
+        for (const ScalarRef ref : refs) items.push_back(frame.read(ref));
+        return items;
+      },
+  };
+  std::vector<LibraryArgument> arguments;
+  arguments.reserve(call.arguments.size());
+  for (const auto& argument : call.arguments) arguments.push_back(std::visit(read, argument.value));
+  std::vector<Value> results = frame.host().call_library(call, arguments);
+  frame.bind_results(step, call.results, results);
+}
+
+void fall_back(const Step& step, const Fallback& fallback, Fallbacks* fallbacks, Frame& frame) {
+  TF_CHECK(fallbacks != nullptr, "nothing can run ", step.name);
+  std::vector<Value> operands;
+  operands.reserve(fallback.operands.size());
+  for (const Operand& operand : fallback.operands) operands.push_back(frame.read(operand));
+  frame.leave_device();
+  std::vector<Value> results = fallbacks->run(fallback, operands);
+  for (const Operand& operand : fallback.operands) {
+    if (const auto* whole = std::get_if<BufferRef>(&operand)) frame.refresh(whole->buffer);
+    if (const auto* view = std::get_if<TensorRef>(&operand)) frame.refresh(view->buffer);
+  }
+  frame.bind_results(step, fallback.results, results);
+}
+
+void read_scalar(const Step& step, const ReadScalar& read, Frame& frame) {
+  const std::byte* element = frame.address(read.source);
+  std::array<std::byte, 8> copy{};
+  if (const Device device = frame.program().buffers[read.source.buffer].device; !device.is_cpu()) {
+    CudaStream& stream = frame.stream(device);
+    stream.copy(copy.data(), element, size_of(read.source.dtype));
+    stream.synchronize();
+    element = copy.data();
+  }
+  frame.bind_symbol(step, read.symbol, decode_element(read.source.dtype, element));
+}
+
+}  // namespace
+
+Executable::Executable(Program program, std::shared_ptr<Specializer> specializer,
+                       std::vector<Value> constants, Host& host, ArenaPool& pool)
+    : program_(std::move(program)),
+      facts_(program_),
+      constants_(std::move(constants)),
+      host_(host),
+      pool_(pool),
+      planner_(program_, facts_),
+      kernels_(program_, std::move(specializer)),
+      launchers_(program_.steps.size()) {
+  TF_CHECK(constants_.size() == program_.constants.size());
+  for (int step = 0; step < program_.steps.size(); ++step) {
+    if (std::holds_alternative<Launch>(program_.steps[step].action)) {
+      launchers_[step] = std::make_unique<Launcher>(program_, step, kernels_);
+    }
+  }
+}
+
+std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& options) {
+  Frame frame(program_, facts_, host_, pool_);
+  frame.bind_inputs(inputs, constants_);
+  frame.open_workspace(planner_.plan(frame.values()));
+
+  for (int step = 0; step < program_.steps.size(); ++step) {
+    for (const BufferId id : facts_.born[step]) frame.allocate(id);
+    run_step(step, frame, options);
+    for (const BufferId id : facts_.dying[step]) frame.release(id);
+  }
+
+  for (const BufferId id : facts_.born.back()) frame.allocate(id);
+  std::vector<Value> outputs;
+  outputs.reserve(program_.outputs.size());
+  for (const Operand& output : program_.outputs) outputs.push_back(frame.take(output));
+  return outputs;
+}
+
+void Executable::run_step(int index, Frame& frame, const CallOptions& options) {
+  const Step& step = program_.steps[index];
+  if (step.enabled && frame[*step.enabled] == 0) return;
+
+  std::string_view detail;
+  std::visit(
+      Overloaded{
+          [&](const Launch& launch) {
+            detail = launch.configs[launchers_[index]->run(frame)].label;
+          },
+          [&](const Matmul& matmul) { run_matmul(matmul, options.precision, frame); },
+          [&](const LibraryCall& call) { call_library(step, call, frame); },
+          [&](const Fallback& fallback) { fall_back(step, fallback, options.fallbacks, frame); },
+          [&](const ReadScalar& read) { read_scalar(step, read, frame); },
+          [&](const Check& check) {
+            if (frame[check.condition] == 0) fail(ErrorKind::Runtime, check.message);
+          },
+      },
+      step.action);
+
+  // Checks and reads of scalars do no work on tensors, so a report has no place for them.
+  if (options.record != nullptr && !std::holds_alternative<Check>(step.action) &&
+      !std::holds_alternative<ReadScalar>(step.action)) {
+    options.record->push_back({index, std::string(detail)});
+  }
+}
+
+}  // namespace tilefuse::runtime

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/arena_pool.h"
+#include "runtime/facts.h"
+#include "runtime/host.h"
+#include "runtime/launcher.h"
+#include "runtime/precision.h"
+#include "runtime/program.h"
+#include "runtime/workspace.h"
+
+namespace tilefuse::runtime {
+
+struct StepRecord {
+  int step = 0;
+  std::string detail;  ///< The label of the config that a launch chose.
+};
+
+/// What one call needs beside its inputs.
+struct CallOptions {
+  Fallbacks* fallbacks = nullptr;  ///< Needed if the Program has any.
+  MatmulPrecision precision;
+  std::vector<StepRecord>* record = nullptr;  ///< If there is one, it gets the steps that ran.
+};
+
+/// A Program that is ready to run. Many threads may run it at once, and a fallback may run it
+/// again.
+class Executable {
+ public:
+  /// The host and the pool must outlive it.
+  Executable(Program program, std::shared_ptr<Specializer> specializer,
+             std::vector<Value> constants, Host& host, ArenaPool& pool);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+
+  const Program& program() const { return program_; }
+  const ProgramFacts& facts() const { return facts_; }
+
+  /// Consumes the inputs: one that is owned is released after its last step. An output may be
+  /// borrowed from a borrowed input, a constant or an earlier output.
+  std::vector<Value> run(std::span<Value> inputs, const CallOptions& options);
+
+ private:
+  void run_step(int index, Frame& frame, const CallOptions& options);
+
+  Program program_;
+  ProgramFacts facts_;
+  std::vector<Value> constants_;
+  Host& host_;
+  ArenaPool& pool_;
+  WorkspacePlanner planner_;
+  KernelTable kernels_;
+  std::vector<std::unique_ptr<Launcher>> launchers_;  ///< By step.
+};
+
+}  // namespace tilefuse::runtime

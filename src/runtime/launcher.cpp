@@ -1,0 +1,131 @@
+#include "runtime/launcher.h"
+
+#include <algorithm>
+
+#include "runtime/tuning.h"
+
+namespace tilefuse::runtime {
+
+KernelTable::KernelTable(const Program& program, std::shared_ptr<Specializer> specializer)
+    : program_(program), given_(program.steps.size()), specializer_(std::move(specializer)) {
+  std::map<std::pair<int, int>, std::shared_ptr<const LoadedKernel>> by_kernel_and_device;
+  for (size_t step = 0; step < program.steps.size(); ++step) {
+    const auto* launch = std::get_if<Launch>(&program.steps[step].action);
+    if (launch == nullptr) continue;
+    for (const Config& config : launch->configs) {
+      Variants& variants = given_[step].emplace_back();
+      for (const Variant& variant : config.variants) {
+        const Kernel& kernel = program.kernels.at(variant.kernel);
+        TF_CHECK(variant.key.size() == launch->arguments.size(), "step ", step);
+        for (const Param& param : kernel.params) {
+          TF_CHECK(param.argument < launch->arguments.size(), "step ", step);
+        }
+        auto& loaded = by_kernel_and_device[{variant.kernel, launch->device.index}];
+        if (!loaded) loaded = std::make_shared<const LoadedKernel>(kernel, launch->device);
+        variants.emplace_back(variant.key, loaded);
+      }
+    }
+  }
+}
+
+std::optional<const LoadedKernel*> KernelTable::find_added(int step, int config,
+                                                           const VariantKey& key) {
+  const std::lock_guard lock(added_mutex_);
+  const auto found = added_.find(std::tie(step, config, key));
+  if (found == added_.end()) return std::nullopt;
+  return found->second.get();
+}
+
+const LoadedKernel* KernelTable::find(int step, int config, const VariantKey& key) {
+  for (const auto& [known, kernel] : given_[step][config]) {
+    if (known == key) return kernel.get();
+  }
+  if (const auto added = find_added(step, config, key)) return *added;
+
+  // Calls that need no new variant go on while this one compiles.
+  const std::lock_guard compiling(specializer_mutex_);
+  if (const auto added = find_added(step, config, key)) return *added;
+  TF_CHECK(specializer_, program_.steps[step].name, " has no variant for [", join(key), "]");
+  std::unique_ptr<const LoadedKernel> loaded;
+  if (std::optional<Kernel> kernel = specializer_->specialize(step, config, key)) {
+    const Device device = std::get<Launch>(program_.steps[step].action).device;
+    loaded = std::make_unique<const LoadedKernel>(std::move(*kernel), device);
+  }
+  const std::lock_guard lock(added_mutex_);
+  return added_.emplace(Place{step, config, key}, std::move(loaded)).first->second.get();
+}
+
+Launcher::Launcher(const Program& program, int step, KernelTable& kernels)
+    : step_(step),
+      name_(program.steps[step].name),
+      launch_(std::get<Launch>(program.steps[step].action)),
+      kernels_(kernels) {}
+
+int Launcher::run(Frame& frame) {
+  gather_arguments(frame);
+  const int config = launch_.configs.size() == 1 ? 0 : choose_config(frame);
+  launch(config, frame);
+  return config;
+}
+
+void Launcher::gather_arguments(Frame& frame) const {
+  Frame::LaunchScratch& scratch = frame.launch_scratch();
+  const size_t count = launch_.arguments.size();
+  scratch.arguments.resize(count);
+  scratch.key.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    const LaunchArgument& argument = launch_.arguments[i];
+    int64_t value = frame[argument.value];
+    if (argument.buffer) value += reinterpret_cast<intptr_t>(frame.address(*argument.buffer));
+    scratch.arguments[i] = value;
+    scratch.key[i] = key_of(argument, value);
+  }
+}
+
+std::string Launcher::refusal(int config, Frame& frame) {
+  const LoadedKernel* kernel = kernels_.find(step_, config, frame.launch_scratch().key);
+  return kernel != nullptr ? std::string(kernel->refusal(frame)) : "it could not be compiled";
+}
+
+void Launcher::launch(int config, Frame& frame) {
+  const std::array<Slot, 3>& slots = launch_.configs[config].grid;
+  const std::array grid{frame[slots[0]], frame[slots[1]], frame[slots[2]]};
+  if (std::ranges::min(grid) <= 0) return;
+
+  const Frame::LaunchScratch& scratch = frame.launch_scratch();
+  const LoadedKernel* kernel = kernels_.find(step_, config, scratch.key);
+  if (kernel == nullptr || !kernel->refusal(frame).empty()) {
+    fail(ErrorKind::Runtime, name_, " cannot run on ", launch_.device, ": ",
+         refusal(config, frame));
+  }
+  kernel->launch(scratch.arguments, grid, launch_.work ? frame[*launch_.work] : -1, frame);
+}
+
+int Launcher::choose_config(Frame& frame) {
+  std::vector<int64_t> key;
+  key.reserve(launch_.tuning.key.size());
+  for (const Slot slot : launch_.tuning.key) key.push_back(frame[slot]);
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = tuned_.find(key); found != tuned_.end()) return found->second;
+  }
+
+  std::vector<int> candidates;
+  std::string refusals;
+  for (int config = 0; config < launch_.configs.size(); ++config) {
+    const std::string reason = refusal(config, frame);
+    if (reason.empty()) candidates.push_back(config);
+    refusals += cat("\n  ", launch_.configs[config].label, ": ", reason);
+  }
+  if (candidates.empty()) {
+    fail(ErrorKind::Runtime, "no config of ", name_, " can run on ", launch_.device, ":", refusals);
+  }
+  // Nothing can be timed inside a caller's CUDA graph capture, so tuning waits for a later call.
+  if (!launch_.device.is_cpu() && frame.stream(launch_.device).capturing()) return candidates[0];
+
+  const int best = tune(launch_, candidates, [&](int config) { launch(config, frame); }, frame);
+  const std::lock_guard lock(mutex_);
+  return tuned_.emplace(std::move(key), best).first->second;
+}
+
+}  // namespace tilefuse::runtime

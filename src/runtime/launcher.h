@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "runtime/frame.h"
+#include "runtime/loaded_kernel.h"
+
+namespace tilefuse::runtime {
+
+/// An executable's kernels: those of its Program, and those that its Specializer adds.
+class KernelTable {
+ public:
+  KernelTable(const Program& program, std::shared_ptr<Specializer> specializer);
+
+  /// The variant for `key`, or null if the config cannot run. Many threads may call this at once.
+  const LoadedKernel* find(int step, int config, const VariantKey& key);
+
+ private:
+  using Place = std::tuple<int, int, VariantKey>;
+  using Variants = std::vector<std::pair<VariantKey, std::shared_ptr<const LoadedKernel>>>;
+
+  std::optional<const LoadedKernel*> find_added(int step, int config, const VariantKey& key);
+
+  const Program& program_;
+  std::vector<std::vector<Variants>> given_;  ///< By step and config. It never changes.
+
+  std::shared_ptr<Specializer> specializer_;
+  std::mutex specializer_mutex_;
+  std::map<Place, std::unique_ptr<const LoadedKernel>, std::less<>> added_;
+  std::mutex added_mutex_;
+};
+
+/// Runs one Launch step, and remembers what its tuning found. Many threads may use it at once.
+class Launcher {
+ public:
+  Launcher(const Program& program, int step, KernelTable& kernels);
+
+  /// Gives the config that ran.
+  int run(Frame& frame);
+
+ private:
+  void gather_arguments(Frame& frame) const;
+  int choose_config(Frame& frame);
+  /// Gives why the config cannot run, or nothing if it can.
+  std::string refusal(int config, Frame& frame);
+  void launch(int config, Frame& frame);
+
+  int step_;
+  const std::string& name_;
+  const Launch& launch_;
+  KernelTable& kernels_;
+
+  std::mutex mutex_;
+  std::map<std::vector<int64_t>, int> tuned_;
+};
+
+}  // namespace tilefuse::runtime

@@ -1,0 +1,51 @@
+#include "runtime/loaded_kernel.h"
+
+#include "runtime/scalar.h"
+
+namespace tilefuse::runtime {
+
+LoadedKernel::LoadedKernel(Kernel kernel, Device device)
+    : kernel_(std::move(kernel)), device_(device) {
+  const auto* code = std::get_if<CpuCode>(&kernel_.code);
+  TF_CHECK(device.is_cpu() == (code != nullptr), "the kernel is not for ", device);
+  if (code != nullptr) cpu_.emplace(*code);
+}
+
+const CudaDevice::Function& LoadedKernel::function(Frame& frame) const {
+  const CudaDevice::Function* function = function_.load(std::memory_order_acquire);
+  if (function == nullptr) {
+    function = &frame.stream(device_).device().load(std::get<CudaCode>(kernel_.code));
+    function_.store(function, std::memory_order_release);
+  }
+  return *function;
+}
+
+std::string_view LoadedKernel::refusal(Frame& frame) const {
+  return cpu_ ? std::string_view() : function(frame).refusal;
+}
+
+void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t, 3> grid,
+                          int64_t work, Frame& frame) const {
+  std::vector<uint64_t>& words = frame.launch_scratch().words;
+  words.clear();
+  for (const Param& param : kernel_.params) {
+    words.push_back(encode_param(param.type, arguments[param.argument]));
+  }
+  if (cpu_) {
+    cpu_->launch(words, grid, frame.host().threads(), work);
+    return;
+  }
+
+  // Triton gives every kernel two more pointers: its own global memory, and a profiler's.
+  const auto& code = std::get<CudaCode>(kernel_.code);
+  const int64_t bytes = code.scratch_bytes * code.num_ctas * grid[0] * grid[1] * grid[2];
+  words.push_back(bytes > 0 ? reinterpret_cast<uintptr_t>(frame.scratch(device_, bytes)) : 0);
+  words.push_back(0);
+
+  std::vector<void*>& pointers = frame.launch_scratch().pointers;
+  pointers.clear();
+  for (uint64_t& word : words) pointers.push_back(&word);
+  frame.stream(device_).launch(code, function(frame).handle, grid, pointers.data());
+}
+
+}  // namespace tilefuse::runtime

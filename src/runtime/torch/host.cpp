@@ -1,0 +1,193 @@
+#include "runtime/torch/host.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/overloaded.h"
+
+namespace tilefuse::runtime {
+
+TorchHost::TorchHost() : dtype_by_code_(std::ranges::max(shim_.dtypes) + 1) {
+  for (int i = 0; i < TorchShim::kDTypeCount; ++i) {
+    dtype_by_code_[shim_.dtypes[i]] = static_cast<DType>(i);
+  }
+}
+
+void TorchHost::check(TorchShim::Status status, std::string_view what) const {
+  if (status == 0) return;
+  const std::string cause = shim_.last_error();
+  if (cause.find("out of memory") != std::string::npos) throw OutOfMemory(cause);
+  fail(ErrorKind::Runtime, what, " failed: ", cause);
+}
+
+Tensor TorchHost::share(const Tensor& tensor) {
+  void* handle = nullptr;
+  check(shim_.new_handle(tensor.get(), &handle), "sharing a tensor");
+  return own(handle);
+}
+
+void* TorchHost::stream(Device device) {
+  if (shim_.current_stream == nullptr) fail(ErrorKind::Unsupported, "this PyTorch has no CUDA");
+  void* stream = nullptr;
+  check(shim_.current_stream(device.index, &stream), "finding the current stream");
+  return stream;
+}
+
+Tensor TorchHost::allocate(Device device, const Layout& layout) {
+  void* handle = nullptr;
+  if (shim_.empty_strided(std::ssize(layout.sizes), layout.sizes.data(), layout.strides.data(),
+                          code_of(layout.dtype), device.is_cpu() ? shim_.cpu : shim_.cuda,
+                          device.index, &handle) != 0) {
+    throw OutOfMemory(cat("out of memory for ", layout.dtype, "[", join(layout.sizes), "] on ",
+                          device, ": ", shim_.last_error()));
+  }
+  return own(handle);
+}
+
+Tensor TorchHost::view(const Tensor& base, int64_t offset, const Layout& layout) {
+  const auto viewing = [&](TorchShim::Status status) { check(status, "making a view"); };
+  const int64_t rank = std::ssize(layout.sizes);
+  const int width = size_of(layout.dtype);
+  void* handle = nullptr;
+  int32_t code = 0;
+  viewing(shim_.get_dtype(base.get(), &code));
+  if (code == code_of(layout.dtype) && offset % width == 0) {
+    viewing(shim_.reinterpret(base.get(), rank, layout.sizes.data(), layout.strides.data(),
+                              offset / width, &handle));
+    return own(handle);
+  }
+
+  int64_t skipped = 0;
+  viewing(shim_.get_storage_offset(base.get(), &skipped));
+  Tensor start = base.borrow();
+  if (skipped != 0) {
+    viewing(shim_.reinterpret(base.get(), 0, nullptr, nullptr, -skipped, &handle));
+    start = own(handle);
+    offset += skipped * size_of(dtype_by_code_.at(code).value());
+  }
+  if (offset % width != 0) {
+    fail(ErrorKind::Runtime, "a view as ", layout.dtype, " cannot start at byte ", offset,
+         " of its storage");
+  }
+  viewing(shim_.carve(start.get(), offset, code_of(layout.dtype), rank, layout.sizes.data(),
+                      layout.strides.data(), &handle));
+  return own(handle);
+}
+
+TensorInfo TorchHost::describe(const Tensor& tensor) {
+  void* handle = tensor.get();
+  void* data = nullptr;
+  int64_t rank = 0;
+  int64_t* sizes = nullptr;
+  int64_t* strides = nullptr;
+  int32_t dtype = 0;
+  int32_t device_type = 0;
+  if (shim_.get_data(handle, &data) != 0 || shim_.get_rank(handle, &rank) != 0 ||
+      shim_.get_sizes(handle, &sizes) != 0 || shim_.get_strides(handle, &strides) != 0 ||
+      shim_.get_dtype(handle, &dtype) != 0 || shim_.get_device_type(handle, &device_type) != 0) {
+    fail(ErrorKind::Value, "it is not a dense tensor with memory of its own");
+  }
+  if (dtype >= dtype_by_code_.size() || !dtype_by_code_[dtype]) {
+    fail(ErrorKind::Value, "its dtype is not a bool, an integer or a common float");
+  }
+  Device device;
+  if (device_type == shim_.cuda) {
+    device.kind = Device::Kind::Cuda;
+    check(shim_.get_device_index(handle, &device.index), "reading a tensor's device");
+  } else if (device_type != shim_.cpu) {
+    fail(ErrorKind::Value, "it is neither on the CPU nor on a CUDA device");
+  }
+  const auto axes = static_cast<size_t>(rank);
+  return {static_cast<std::byte*>(data),
+          device,
+          {*dtype_by_code_[dtype], {sizes, axes}, {strides, axes}}};
+}
+
+void TorchHost::copy(const Tensor& to, const Tensor& from) {
+  check(shim_.copy(to.get(), from.get(), 0), "a copy");
+}
+
+void TorchHost::zero(const Tensor& tensor) { check(shim_.zero(tensor.get()), "zeroing a tensor"); }
+
+void TorchHost::matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend,
+                       double alpha, double beta) {
+  const TensorInfo info = describe(out);
+  const TorchShim::Matmuls& ops = info.device.is_cpu() ? shim_.cpu_matmuls : shim_.cuda_matmuls;
+  const bool batched = info.layout.sizes.size() == 3;
+  if (!addend && alpha == 1) {
+    check((batched ? ops.bmm : ops.mm)(out.get(), a.get(), b.get()), "a matmul");
+    return;
+  }
+  // With a beta of 0 the addend is never read, so the output can stand in for it.
+  check((batched ? ops.baddbmm : ops.addmm)(out.get(), (addend ? addend : out).get(), a.get(),
+                                            b.get(), addend ? beta : 0, alpha),
+        "a matmul");
+}
+
+/// The dispatcher takes the ownership of every handle on its stack.
+TorchShim::Word TorchHost::box(Value& value) {
+  using Word = TorchShim::Word;
+  return std::visit(Overloaded{
+                        [&](std::monostate) {
+                          void* handle = nullptr;
+                          check(shim_.new_undefined(&handle), "making a tensor");
+                          return std::bit_cast<Word>(handle);
+                        },
+                        [&](Tensor& tensor) {
+                          if (!tensor.owns()) tensor = share(tensor);
+                          return std::bit_cast<Word>(tensor.leak());
+                        },
+                        [](Object&) -> Word { TF_FAIL("an object cannot go to a library call"); },
+                        [](int64_t integer) { return static_cast<Word>(integer); },
+                        [](bool truth) { return static_cast<Word>(truth); },
+                        [](double real) { return std::bit_cast<Word>(real); },
+                    },
+                    value);
+}
+
+TorchShim::Word TorchHost::box(LibraryArgument& argument, bool optional) {
+  TorchShim::Word word = 0;
+  if (auto* items = std::get_if<std::vector<Value>>(&argument)) {
+    void* list = nullptr;
+    check(shim_.new_list(items->size(), &list), "making a list");
+    for (Value& item : *items) check(shim_.list_push(list, box(item)), "making a list");
+    word = std::bit_cast<TorchShim::Word>(list);
+  } else {
+    auto& value = std::get<Value>(argument);
+    if (optional && std::holds_alternative<std::monostate>(value)) return 0;
+    word = box(value);
+  }
+  if (!optional) return word;
+
+  TorchShim::Word* cell = nullptr;
+  if (shim_.new_word != nullptr) {
+    check(shim_.new_word(&cell), "making an optional");
+  } else {
+    cell = new TorchShim::Word;
+  }
+  *cell = word;
+  return std::bit_cast<TorchShim::Word>(cell);
+}
+
+std::vector<Value> TorchHost::call_library(const LibraryCall& call,
+                                           std::span<LibraryArgument> arguments) {
+  std::vector<TorchShim::Word> stack(std::max(arguments.size(), call.results.size()));
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    stack[i] = box(arguments[i], call.arguments[i].optional);
+  }
+  check(shim_.call_dispatcher(call.op.c_str(), call.overload.c_str(), stack.data(),
+                              TorchShim::kVersion),
+        call.op);
+
+  std::vector<Value> results(call.results.size());
+  for (int i = 0; i < results.size(); ++i) {
+    if (std::ranges::find(call.integer_results, i) != call.integer_results.end()) {
+      results[i] = static_cast<int64_t>(stack[i]);
+    } else {
+      results[i] = own(std::bit_cast<void*>(stack[i]));
+    }
+  }
+  return results;
+}
+
+}  // namespace tilefuse::runtime

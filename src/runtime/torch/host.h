@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/host.h"
+#include "runtime/torch/shim.h"
+#include "runtime/torch/threads.h"
+
+namespace tilefuse::runtime {
+
+/// PyTorch as the host, through its stable C shim. It needs no Python.
+class TorchHost final : public Host {
+ public:
+  /// Keeps autograd from recording this thread's ops while it lives.
+  class NoGrad {
+   public:
+    explicit NoGrad(const TorchHost& host) : shim_(host.shim_), enabled_(shim_.grad_mode()) {
+      if (enabled_) shim_.set_grad_mode(false);
+    }
+    ~NoGrad() {
+      if (enabled_) shim_.set_grad_mode(true);
+    }
+    NoGrad(const NoGrad&) = delete;
+    NoGrad& operator=(const NoGrad&) = delete;
+
+   private:
+    const TorchShim& shim_;
+    bool enabled_;
+  };
+
+  TorchHost();
+
+  static Tensor own(void* handle) { return Tensor(handle, TorchShim::release); }
+  /// An owning reference to the same tensor.
+  Tensor share(const Tensor& tensor);
+
+  Threads& threads() override { return threads_; }
+  void* stream(Device device) override;
+  Tensor allocate(Device device, const Layout& layout) override;
+  Tensor view(const Tensor& base, int64_t offset, const Layout& layout) override;
+  TensorInfo describe(const Tensor& tensor) override;
+  void copy(const Tensor& to, const Tensor& from) override;
+  void zero(const Tensor& tensor) override;
+  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend,
+              double alpha, double beta) override;
+  std::vector<Value> call_library(const LibraryCall& call,
+                                  std::span<LibraryArgument> arguments) override;
+
+ private:
+  void check(TorchShim::Status status, std::string_view what) const;
+  int32_t code_of(DType dtype) const { return shim_.dtypes[static_cast<int>(dtype)]; }
+  TorchShim::Word box(Value& value);
+  TorchShim::Word box(LibraryArgument& argument, bool optional);
+
+  TorchShim shim_;
+  TorchThreads threads_;
+  std::vector<std::optional<DType>> dtype_by_code_;
+};
+
+}  // namespace tilefuse::runtime

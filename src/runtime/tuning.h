@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "runtime/frame.h"
+
+namespace tilefuse::runtime {
+
+/// Times `run(config)` for each candidate on the call's own data, and gives the fastest. It leaves
+/// the buffers as it found them, even if a trial throws, except that on success those to be reset
+/// are zero.
+int tune(const Launch& launch, std::span<const int> candidates, const std::function<void(int)>& run,
+         Frame& frame);
+
+}  // namespace tilefuse::runtime
