@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <variant>
+#include <vector>
+
+#include "fusion/nest.h"
+#include "graph/graph.h"
+
+namespace tilefuse::fusion {
+
+/// What fusion needs to know of the kernels that a target's schedule builds.
+struct Limits {
+  /// How many programs it takes to keep the device busy.
+  int64_t programs = 1;
+  /// The least that is worth giving to one program of a reduction, in elements.
+  int64_t program_work = 1;
+  /// How many neighbouring results a program needs, where they are what is contiguous in memory.
+  int64_t columns = 1;
+};
+
+using LimitsOf = std::function<Limits(Device)>;
+
+/// Rewrites each reduction that has too few results to fill the device as two in a row.
+void split_reductions(graph::Graph& graph, const LimitsOf& limits_of);
+
+/// One thing to run: a generated kernel, or a node that is not a Loop.
+struct Task {
+  int node = 0;  ///< For a kernel, the last node in it.
+  std::optional<Nest> nest;
+  std::vector<int> sources;  ///< The source calls that it computes, in order.
+};
+
+/// Groups the graph's loops into kernels. The tasks are in the order in which they run.
+std::vector<Task> fuse(const graph::Graph& graph);
+
+}  // namespace tilefuse::fusion
