@@ -4,6 +4,23 @@ Triton imports this package when it looks for back ends, so nothing here imports
 or the native module until it is used.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tilefuse._errors import InternalError, OutOfBoundsError, UnsupportedError
 
-__all__ = ["InternalError", "OutOfBoundsError", "UnsupportedError"]
+if TYPE_CHECKING:
+    from tilefuse._triton_cpu.driver import cpu
+
+__all__ = ["InternalError", "OutOfBoundsError", "UnsupportedError", "cpu"]
+
+# The module that defines each name that is imported on first use.
+_LAZY = {
+    "cpu": "tilefuse._triton_cpu.driver",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tilefuse' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -81,7 +81,9 @@ std::ostream& operator<<(std::ostream& out, const Type& type) {
     }
   }
   for (int i = 0; i < type.pointer_depth; ++i) out << "!tt.ptr<";
-  return out << name_of(type.scalar) << std::string(type.pointer_depth + type.is_tile(), '>');
+  out << name_of(type.scalar);
+  for (int i = 0; i < type.pointer_depth + type.is_tile(); ++i) out << '>';
+  return out;
 }
 
 }  // namespace tilefuse::tile
