@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "fusion/axes.h"
 #include "fusion/fuse.h"
