@@ -132,9 +132,10 @@ def test_round_trip(kernel, target, tmp_path):
 
 def test_our_attributes_do_not_disturb_tritons_compiler(tmp_path, capfd):
     ttir = """module {
-      tt.func public @k(%p: !tt.ptr<i1> {tf.restrict = 1 : i32, tt.divisibility = 16 : i32}) {
-        %0 = tt.load %p {tf.note = "any"} : !tt.ptr<i1>
-        tt.assert %0, "out of range" {error = 2 : i32} : i1
+      tt.func public @k(%p: !tt.ptr<i8> {tf.restrict = 1 : i32, tt.divisibility = 16 : i32}) {
+        %0 = tt.load %p {tf.note = "any"} : !tt.ptr<i8>
+        %1 = arith.trunci %0 : i8 to i1
+        tt.assert %1, "out of range" {error = 2 : i32} : i1
         tt.return
       }
     }"""
