@@ -1,0 +1,85 @@
+# `make help` lists the targets. Each one first installs what it lacks.
+
+# OLDEST=1 builds and tests against the oldest supported Python, PyTorch and Triton.
+ifeq ($(OLDEST),1)
+  SUFFIX := -oldest
+  REQUIREMENTS := requirements/dev.txt requirements/oldest.txt
+  PYTHON_VERSION := 3.12
+else
+  REQUIREMENTS := requirements/dev.txt
+endif
+
+VENV ?= .venv$(SUFFIX)
+BUILD ?= build$(SUFFIX)
+PYTHON := $(VENV)/bin/python
+JOBS ?= $(shell nproc)
+ifeq ($(origin CXX),default)
+  CXX := $(shell command -v apt-get >/dev/null && echo clang++-19 || echo c++)
+endif
+
+# Inductor, the benchmarks' peer, needs g++.
+BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libgmock-dev libgtest-dev libzstd-dev \
+                  llvm-19-dev ninja-build python3-dev python3-venv zlib1g-dev
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+PACKAGES := $(BUILD_PACKAGES) $(if $(filter lint format,$(MAKECMDGOALS)),$(LINT_PACKAGES))
+
+CXX_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')
+
+# Lets a second checkout reuse the first one's objects.
+export CCACHE_BASEDIR := $(CURDIR)
+
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+.PHONY: build demo test lint format bench wheel clean help packages configure
+
+build: configure  ## Build the Python module in place.
+	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+
+demo: build  ## Compile a language model and a Triton kernel, and check them against eager.
+	$(PYTHON) -m examples.demo $(ARGS)
+
+test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
+	cmake --build $(BUILD) --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest $(ARGS)
+
+lint: configure  ## Run ruff, clang-format, mypy and clang-tidy.
+	$(PYTHON) -m ruff format --check --quiet
+	$(PYTHON) -m ruff check --quiet
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/tidy.py --jobs $(JOBS) $(BUILD)
+
+format: $(VENV)/.installed  ## Format all C++ and Python.
+	$(PYTHON) -m ruff format --quiet
+	@clang-format-19 -i $(CXX_FILES)
+
+bench: build  ## Time Tilefuse beside eager and Inductor. Try ARGS=--help.
+	$(PYTHON) -m benchmarks $(ARGS)
+
+wheel: $(VENV)/.installed  ## Build a wheel into dist/, and check that it is self-contained.
+	rm -rf $(BUILD)-wheel/dist
+	CXX=$(CXX) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PYTHON) -m pip wheel . --no-build-isolation \
+	  --no-deps --config-settings build-dir=$(BUILD)-wheel --wheel-dir $(BUILD)-wheel/dist
+	$(PYTHON) scripts/check_wheel.py $(BUILD)-wheel/dist/*.whl
+	mkdir -p dist && cp $(BUILD)-wheel/dist/*.whl dist/
+
+clean:  ## Remove what was built, but keep the virtual environment.
+	rm -rf $(BUILD) $(BUILD)-wheel dist python/tilefuse/_core.*.so
+
+help:  ## List the targets.
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+
+packages:
+	@scripts/install-packages $(PACKAGES)
+
+$(VENV)/.installed: pyproject.toml $(REQUIREMENTS) | packages
+	@scripts/make-venv $(VENV) "$(PYTHON_VERSION)" $(REQUIREMENTS)
+	@touch $@
+
+configure: $(BUILD)/build.ninja
+	@ninja -C $(BUILD) --quiet build.ninja
+
+$(BUILD)/build.ninja: | $(VENV)/.installed
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=$(CXX) \
+	  -DTILEFUSE_TESTS=ON -DPython_EXECUTABLE="$(abspath $(PYTHON))"
