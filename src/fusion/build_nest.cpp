@@ -50,8 +50,9 @@ class NestBuilder {
     const int producer = group_.instances()[i].operands[position];
     if (producer >= 0) return value(producer);
     const graph::View& view = node_of(i).operand(position);
-    note_span(view.layout.span());
     const Use use{i, position};
+    if (group_.condition(use) == 0) return add({Evaluate{}, view.layout.dtype}, 0);
+    note_span(view.layout.span());
     return add({Load{view.tensor, group_.offset(use), group_.condition(use)}, view.layout.dtype},
                view.tensor);
   }

@@ -215,6 +215,9 @@ class Grouper {
       once_per_row &= used != axis.reduced;
     }
     const bool is_reduce = hosted.loop()->as<graph::Reduce>() != nullptr;
+    // An accumulating scatter writes once for every point of its group, so it can gain none.
+    const auto* scatter = graph_.nodes[group.root()].loop()->as<graph::Scatter>();
+    if (is_reduce && scatter != nullptr && scatter->combine) return false;
     if (group.reduces()) {
       const bool once_per_point = covered->size() == group.axes().size();
       if (is_reduce ? !once_per_row || others != facts.reduced_length
