@@ -12,7 +12,7 @@ if(NOT LLVM_FOUND OR LLVM_VERSION_MAJOR LESS 19)
 endif()
 
 llvm_map_components_to_libnames(llvm_libraries
-  core passes x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)
+  core scalaropts transformutils x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)
 
 add_library(tilefuse_llvm INTERFACE)
 target_include_directories(tilefuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
