@@ -55,6 +55,7 @@ std::string describe(const Node::Op& op) {
                         [](const Fallback&) { return cat("fallback"); },
                         [](ReadScalar) { return cat("read_scalar"); },
                         [](const Check&) { return cat("check"); },
+                        [](const UserKernel& kernel) { return cat("launch ", kernel.name); },
                     },
                     op);
 }

@@ -9,6 +9,7 @@
 
 #include "graph/layout.h"
 #include "graph/scalar_op.h"
+#include "graph/user_kernel.h"
 #include "support/device.h"
 
 /// The graph of primitives that ATen ops are lowered to.
@@ -151,7 +152,8 @@ struct Check {
 };
 
 struct Node {
-  using Op = std::variant<Loop, Uninitialized, Matmul, LibraryCall, Fallback, ReadScalar, Check>;
+  using Op = std::variant<Loop, Uninitialized, Matmul, LibraryCall, Fallback, ReadScalar, Check,
+                          UserKernel>;
 
   Op op;
   std::vector<Value> operands = {};
