@@ -97,4 +97,6 @@ if(TILEFUSE_TESTS)
       add_test(NAME ${box} COMMAND ${box}_test)
     endif()
   endforeach()
+  # The runtime's tests need kernels to launch.
+  target_link_libraries(runtime_test PRIVATE cpu)
 endif()

@@ -96,7 +96,7 @@ def compiled(fn: Callable[..., Any], args: Sequence[torch.Tensor], settings: Set
 
 
 def verify(contest: Contest, calls: int) -> dict[str, str]:
-    """Calls each contender so many times. Gives, for those that failed or were wrong, the reason."""
+    """Calls each contender so many times. Gives the reason for each that failed or was wrong."""
     expected = _copy((contest.reference or contest.contenders[EAGER])())
     allowed = [contest.tolerance] * len(expected)
     if contest.reference is not None and EAGER in contest.contenders and contest.tolerance > 0:
