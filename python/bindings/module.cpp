@@ -3,5 +3,6 @@
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro's signature
   using namespace tilefuse::bindings;
   bind_errors(module);
+  bind_executable(module);
   bind_tile(module);
 }
