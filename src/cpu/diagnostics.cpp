@@ -25,7 +25,8 @@ const char* access_name(const Op& op) {
 }
 
 std::string param_name(const tile::Function& function, int param) {
-  const bool named = param < std::ssize(function.param_names) && !function.param_names[param].empty();
+  const bool named =
+      param < std::ssize(function.param_names) && !function.param_names[param].empty();
   return named ? cat("'", function.param_names[param], "'") : cat(param);
 }
 
@@ -42,14 +43,16 @@ void emit_assert(Context& context, const Op& op, Val holds) {
   if (op.attrs.has("error")) {
     return context.fail_if(fails, {static_cast<ErrorKind>(op.attrs.integer("error")), message});
   }
-  const std::string text = cat("device assertion failed: ", message, describe_place(context.module, op.location));
+  const std::string text =
+      cat("device assertion failed: ", message, describe_place(context.module, op.location));
   context.fail_if(fails, {ErrorKind::Runtime, text}, [&] { context.blame_program(); });
 }
 
 void emit_print(Context& context, const Op& op) {
   Code& code = context.code;
   const Val prefix = code.data(op.attrs.text("prefix") + '\0');
-  const auto print = [&](const abi::PrintFormat& format, const tile::Shape& shape, Val element, Val word) {
+  const auto print = [&](const abi::PrintFormat& format, const tile::Shape& shape, Val element,
+                         Val word) {
     std::string bytes;
     append_bytes(bytes, format);
     for (const tile::Dim dim : shape) append_bytes(bytes, dim);
@@ -68,22 +71,26 @@ void emit_print(Context& context, const Op& op) {
                             : is_signed             ? abi::PrintAs::Signed
                                                     : abi::PrintAs::Unsigned;
     const abi::PrintFormat format{static_cast<int64_t>(as), element_bytes(type),
-                                  op.operands.size() > 1 ? static_cast<int64_t>(i) : -1, type.rank()};
+                                  op.operands.size() > 1 ? static_cast<int64_t>(i) : -1,
+                                  type.rank()};
     code.loop(code.index(0), context.elements(type.shape), 1, [&](Val element) {
       Val value = context[op.operands[i]];
       if (type.is_tile()) {
-        value = load_scratch(register_type(type), code.offset(value, element * element_bytes(type)));
+        value =
+            load_scratch(register_type(type), code.offset(value, element * element_bytes(type)));
       }
       if (as == abi::PrintAs::Float) value = convert(widen(value, type.scalar), kF64);
       const Sign sign = as == abi::PrintAs::Signed ? Sign::Signed : Sign::Unsigned;
-      print(format, type.shape, element, convert(bitcast(value, value.type().as_int()), kI64, sign));
+      print(format, type.shape, element,
+            convert(bitcast(value, value.type().as_int()), kI64, sign));
     });
   }
 }
 
 void check_bounds(Context& context, const Op& access, const Lanes& pointers, Val mask) {
   const std::set<int>& origins = context.analysis.origins(access.operands[0]);
-  if (!context.options.check_bounds || origins.empty() || origins.contains(Analysis::kUnknownOrigin)) {
+  if (!context.options.check_bounds || origins.empty() ||
+      origins.contains(Analysis::kUnknownOrigin)) {
     return;
   }
   Code& code = context.code;
@@ -94,22 +101,25 @@ void check_bounds(Context& context, const Op& access, const Lanes& pointers, Val
     const Val bounds = code.offset(table, param * sizeof(abi::Bounds));
     const Val begin = code.load(kI64, code.offset(bounds, offsetof(abi::Bounds, begin)));
     const Val end = code.load(kI64, code.offset(bounds, offsetof(abi::Bounds, end)));
-    return (lowest >= begin) & (highest <= end - bytes);
+    return ~below_unsigned(lowest, begin) & below_unsigned(highest, end) &
+           below_unsigned(highest + (bytes - 1), end);
   };
 
   const auto check_each_lane = [&] {
     const int lanes = std::max(pointers.value.lanes(), mask.lanes());
     code.loop(code.index(0), code.index(lanes), 1, [&](Val lane) {
       const Val address = bitcast(pointers.first ? code.offset(pointers.first, pointers.step * lane)
-                                                 : code.extract(pointers.value, lane), kI64);
+                                                 : code.extract(pointers.value, lane),
+                                  kI64);
       Val outside = code.extract(mask, lane);
       std::vector<std::string> names;
       for (const int param : origins) {
         outside = outside & ~within(param, address, address);
         names.push_back(param_name(kernel, param));
       }
-      const std::string message = cat("out-of-bounds ", access_name(access), " through argument ",
-                                      join(names, " or "), describe_place(context.module, access.location));
+      const std::string message =
+          cat("out-of-bounds ", access_name(access), " through argument ", join(names, " or "),
+              describe_place(context.module, access.location));
       context.fail_if(outside, {ErrorKind::OutOfBounds, message}, [&] {
         const Val argument = bitcast(context[kernel.params()[*origins.begin()]], kI64);
         context.set_frame_field(offsetof(abi::Frame, failed_offset), (address - argument) / bytes);

@@ -27,19 +27,16 @@ Val quotient(Val a, Val b, Sign sign) {
   return convert(convert(ratio, kI32, a.type().bits == 32 ? sign : Sign::Signed), a.type());
 }
 
-/// A divisor that would trap is replaced by 1.
+/// Nothing traps: a quotient by 0 is 0, and one by -1 wraps.
 Val divide(Val a, Val b, Sign sign, bool wants_remainder) {
   Code& code = a.code();
-  if (a.type().bits == 1) return wants_remainder ? code.boolean(false) : a;
-  const Val one = code.integer(b.type().element(), 1);
-  if (sign == Sign::Unsigned) {
-    b = select(equal(b, 0), one, b);
-    return wants_remainder ? a - quotient(a, b, sign) * b : quotient(a, b, sign);
+  Val result = a & b;
+  if (a.type().bits > 1) {
+    const Val special = sign == Sign::Signed ? equal(b, 0) | equal(b, -1) : equal(b, 0);
+    const Val divisor = select(special, code.integer(b.type().element(), 1), b);
+    result = select(special, -a & b, quotient(a, divisor, sign));
   }
-  const Val negates = equal(b, -1);
-  b = select(equal(b, 0) | negates, one, b);
-  const Val result = quotient(a, b, sign);
-  return wants_remainder ? a - result * b : select(negates, -a, result);
+  return wants_remainder ? a - result * b : result;
 }
 
 /// Shifting by the width or more shifts every bit out, as on a GPU.
@@ -90,7 +87,8 @@ Val compute_integers(const tile::Op& op, const Vals& x) {
     case OpKind::AbsI: return abs(x[0]);
     case OpKind::MulHiUI: return multiply_high(x[0], x[1], Sign::Unsigned);
     case OpKind::CmpI:
-      return code.compare(static_cast<tile::IntPredicate>(op.attrs.integer("predicate")), x[0], x[1]);
+      return code.compare(static_cast<tile::IntPredicate>(op.attrs.integer("predicate")), x[0],
+                          x[1]);
     default: TF_FAIL("no CPU code for ", info(op.kind).name);
   }
 }
@@ -114,7 +112,8 @@ Val compute_floats(const tile::Op& op, const Vals& x, bool contract) {
       if (op.attrs.integer("propagateNan") != 0) {
         return extremum(extremum(x[0], x[1], true), x[2], false);
       }
-      return code.intrinsic(Intrinsic::MinNum, {code.intrinsic(Intrinsic::MaxNum, {x[0], x[1]}), x[2]});
+      return code.intrinsic(Intrinsic::MinNum,
+                            {code.intrinsic(Intrinsic::MaxNum, {x[0], x[1]}), x[2]});
     case OpKind::Sqrt:
     case OpKind::PreciseSqrt: return code.intrinsic(Intrinsic::Sqrt, x);
     case OpKind::Floor: return code.intrinsic(Intrinsic::Floor, x);
@@ -128,7 +127,8 @@ Val compute_floats(const tile::Op& op, const Vals& x, bool contract) {
     case OpKind::Rsqrt: return math::rsqrt(x[0]);
     case OpKind::Erf: return math::erf(x[0]);
     case OpKind::CmpF:
-      return code.compare(static_cast<tile::FloatPredicate>(op.attrs.integer("predicate")), x[0], x[1]);
+      return code.compare(static_cast<tile::FloatPredicate>(op.attrs.integer("predicate")), x[0],
+                          x[1]);
     default: TF_FAIL("no CPU code for ", info(op.kind).name);
   }
 }

@@ -14,7 +14,9 @@ namespace math {
 
 Val exp(Val x);
 Val exp2(Val x);
+Val expm1(Val x);
 Val log(Val x);
+Val log1p(Val x);
 Val log2(Val x);
 Val sin(Val x);
 Val cos(Val x);

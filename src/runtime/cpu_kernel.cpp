@@ -6,11 +6,13 @@
 
 #include "runtime/cpu_launch.h"
 #include "runtime/elf_image.h"
+#include "runtime/libdevice.h"
 
 namespace tilefuse::runtime {
 namespace {
 
 void* resolve(const std::string& name) {
+  if (void* function = find_libdevice_function(name)) return function;
   // The C math library also finds what it depends on, such as memcpy.
   static void* const libm = dlopen("libm.so.6", RTLD_NOW);
   return libm != nullptr ? dlsym(libm, name.c_str()) : nullptr;
@@ -20,11 +22,11 @@ void* resolve(const std::string& name) {
 
 struct CpuKernel::Image {
   ElfImage elf;
-  LoadedKernel kernel;
+  CpuEntry kernel;
 };
 
 CpuKernel::CpuKernel(const CpuCode& code) : image_(new Image{ElfImage(code.object, resolve), {}}) {
-  LoadedKernel& kernel = image_->kernel;
+  CpuEntry& kernel = image_->kernel;
   std::memcpy(&kernel.info, image_->elf.symbol(cpu_abi::kInfoSymbol, sizeof(kernel.info)),
               sizeof(kernel.info));
   if (kernel.info.version != cpu_abi::kVersion) {
@@ -38,7 +40,7 @@ CpuKernel::~CpuKernel() = default;
 
 void CpuKernel::launch(std::span<const uint64_t> args, std::array<int64_t, 3> grid,
                        Threads& threads, int64_t work, std::span<const Bounds> bounds) const {
-  const LoadedKernel& kernel = image_->kernel;
+  const CpuEntry& kernel = image_->kernel;
   TF_CHECK(std::ssize(args) == kernel.info.params, "got ", args.size(), " arguments");
   TF_CHECK(kernel.info.checks_bounds == 0 || bounds.size() == args.size());
   run_programs(kernel, {args, grid, bounds, work}, threads);

@@ -84,7 +84,8 @@ std::string format_word(const cpu_abi::PrintFormat& format, uint64_t word) {
     case cpu_abi::PrintAs::Unsigned: return std::to_string(word);
     case cpu_abi::PrintAs::Float: return std::to_string(std::bit_cast<double>(word));
     case cpu_abi::PrintAs::Hex:
-      std::snprintf(text.data(), text.size(), "0x%0*" PRIx64, static_cast<int>(2 * format.bytes), word);
+      std::snprintf(text.data(), text.size(), "0x%0*" PRIx64, static_cast<int>(2 * format.bytes),
+                    word);
       break;
   }
   return text.data();
@@ -114,7 +115,7 @@ void print_element(Frame* frame, int64_t program, const char* prefix,
 
 class Launcher {
  public:
-  Launcher(const LoadedKernel& kernel, const CpuLaunch& launch, int64_t programs, int64_t workers)
+  Launcher(const CpuEntry& kernel, const CpuLaunch& launch, int64_t programs, int64_t workers)
       : kernel_(kernel),
         launch_(launch),
         programs_(programs),
@@ -122,8 +123,10 @@ class Launcher {
         // One at a time, a program that waits for an earlier one finds it running or done.
         piece_(kernel.info.may_wait != 0 ? 1
                : workers == 1            ? programs
-                                         : std::max<int64_t>(programs / (workers * kPiecesPerThread), 1)),
-        stride_(kernel.info.checks_bounds != 0 && kernel.info.may_wait == 0 ? shuffling_stride(programs) : 1) {}
+                              : std::max<int64_t>(programs / (workers * kPiecesPerThread), 1)),
+        stride_(kernel.info.checks_bounds != 0 && kernel.info.may_wait == 0
+                    ? shuffling_stride(programs)
+                    : 1) {}
 
   void work() noexcept {
     thread_local Scratch scratch;
@@ -156,7 +159,8 @@ class Launcher {
     TF_CHECK(number >= 0 && number < std::ssize(kernel_.failures));
     const auto& [kind, message] = kernel_.failures[number];
     if (frame.failed_program < 0) fail(kind, message);
-    const std::string offset = kind == ErrorKind::OutOfBounds ? cat(", at offset ", frame.failed_offset) : "";
+    const std::string offset =
+        kind == ErrorKind::OutOfBounds ? cat(", at offset ", frame.failed_offset) : "";
     fail(kind, message, ": program ", describe_program(frame.grid, frame.failed_program), offset);
   }
 
@@ -184,7 +188,8 @@ class Launcher {
     }
     if (stride_ == 1) return kernel_.entry(&frame, begin, end);
     for (int64_t turn = begin; turn < end; ++turn) {
-      const auto program = static_cast<int64_t>(static_cast<__int128>(turn + 1) * stride_ % programs_);
+      const auto program =
+          static_cast<int64_t>(static_cast<__int128>(turn + 1) * stride_ % programs_);
       const int64_t outcome = kernel_.entry(&frame, program, program + 1);
       if (outcome != cpu_abi::kDone) return outcome;
     }
@@ -211,7 +216,7 @@ class Launcher {
     return launcher.failed_.load() || Clock::now() - worker.waiting_since > kPatience;
   }
 
-  const LoadedKernel& kernel_;
+  const CpuEntry& kernel_;
   const CpuLaunch& launch_;
   const int64_t programs_;
   const int64_t workers_;
@@ -236,12 +241,14 @@ int64_t count_programs(const std::array<int64_t, 3>& grid) {
 
 }  // namespace
 
-void run_programs(const LoadedKernel& kernel, const CpuLaunch& launch, Threads& threads) {
+void run_programs(const CpuEntry& kernel, const CpuLaunch& launch, Threads& threads) {
   const int64_t programs = count_programs(launch.grid);
   if (programs == 0) return;
-  const double work = launch.work >= 0 ? static_cast<double>(launch.work)
-                                       : static_cast<double>(programs) * static_cast<double>(kernel.info.work);
-  const double wanted = kernel.info.may_wait != 0 ? static_cast<double>(programs) : work / kWorkPerThread;
+  const double work = launch.work >= 0
+                          ? static_cast<double>(launch.work)
+                          : static_cast<double>(programs) * static_cast<double>(kernel.info.work);
+  const double wanted =
+      kernel.info.may_wait != 0 ? static_cast<double>(programs) : work / kWorkPerThread;
   auto workers = static_cast<int64_t>(std::clamp(wanted, 1.0, static_cast<double>(programs)));
   if (workers > 1) workers = std::min<int64_t>(workers, threads.count());
 

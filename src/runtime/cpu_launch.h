@@ -10,7 +10,8 @@
 
 namespace tilefuse::runtime {
 
-struct LoadedKernel {
+/// A loaded kernel.
+struct CpuEntry {
   cpu_abi::Entry entry = nullptr;
   cpu_abi::Info info = {};
   std::vector<CpuCode::Failure> failures;
@@ -25,6 +26,6 @@ struct CpuLaunch {
 };
 
 /// Shares the grid's programs among threads, serves their calls, and reports the first failure.
-void run_programs(const LoadedKernel& kernel, const CpuLaunch& launch, Threads& threads);
+void run_programs(const CpuEntry& kernel, const CpuLaunch& launch, Threads& threads);
 
 }  // namespace tilefuse::runtime
