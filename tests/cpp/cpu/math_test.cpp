@@ -1,0 +1,90 @@
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+
+#include "cpu/harness.h"
+
+namespace tilefuse::cpu::testing {
+namespace {
+
+using tile::Scalar;
+using Limits = std::numeric_limits<float>;
+
+struct Function {
+  const char* name;
+  double (*reference)(double);
+  double ulps;  ///< As in docs/cpu-backend.md.
+};
+
+/// Infinite where a NaN, an infinity or the sign is wrong.
+double error_in_ulps(float actual, double exact) {
+  const auto rounded = static_cast<float>(exact);
+  if (std::isnan(exact) || std::isnan(actual))
+    return std::isnan(exact) == std::isnan(actual) ? 0 : INFINITY;
+  if (std::signbit(actual) != std::signbit(exact)) return INFINITY;
+  if (std::isinf(rounded) || std::isinf(actual)) return actual == rounded ? 0 : INFINITY;
+  const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
+  return std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent);
+}
+
+std::vector<float> edge_cases() {
+  std::vector<float> inputs;
+  for (const float x :
+       {0.0F, Limits::denorm_min(), Limits::min(), Limits::max(), Limits::infinity(),
+        Limits::quiet_NaN(), 1.0F, 88.72283F, 103.97208F, 128.0F, 149.5F, 0x1p17F}) {
+    for (const float near : {std::nextafter(x, 0.0F), x, std::nextafter(x, INFINITY)}) {
+      inputs.insert(inputs.end(), {near, -near});
+    }
+  }
+  for (int turns = 1; turns < 100000; turns += 7)
+    inputs.push_back(static_cast<float>(turns * M_PI_2));
+  return inputs;
+}
+
+class Math : public ::testing::TestWithParam<Function> {};
+
+// TILEFUSE_MATH_STRIDE=1 tries every float.
+TEST_P(Math, StaysWithinItsBound) {
+  const Function& function = GetParam();
+  const char* setting = std::getenv("TILEFUSE_MATH_STRIDE");
+  const uint64_t stride = setting != nullptr ? std::strtoull(setting, nullptr, 10) : 8191;
+  const tile::Module module =
+      make_map(Scalar::F32, Scalar::F32, [&](tile::Builder& b, tile::Value x) {
+        return b.call_extern(cat("__nv_", function.name, "f"), {x}, Scalar::F32);
+      });
+  for (const Target& target : runnable_targets()) {
+    const runtime::CpuKernel kernel(compile(module, {target}));
+    double worst = 0;
+    float worst_input = 0;
+    std::vector<float> inputs = edge_cases();
+    for (uint64_t bits = 0; bits <= UINT32_MAX; inputs.clear()) {
+      for (; bits <= UINT32_MAX && inputs.size() < 65536; bits += stride) {
+        inputs.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+      }
+      std::vector<float> outputs(inputs.size());
+      launch(kernel, 1, inputs, outputs, inputs.size());
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const double error = error_in_ulps(outputs[i], function.reference(inputs[i]));
+        if (error > worst) std::tie(worst, worst_input) = std::pair(error, inputs[i]);
+      }
+    }
+    EXPECT_LE(worst, function.ulps) << "at " << worst_input << " on " << target.cpu;
+    RecordProperty(target.cpu, std::to_string(worst));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Inlined, Math,
+    ::testing::Values(Function{"exp", ::exp, 1.5}, Function{"exp2", ::exp2, 1.5},
+                      Function{"expm1", ::expm1, 2}, Function{"log", ::log, 1.5},
+                      Function{"log2", ::log2, 2.5}, Function{"log1p", ::log1p, 2},
+                      Function{"sin", ::sin, 2.5}, Function{"cos", ::cos, 2.5},
+                      Function{"tanh", ::tanh, 3}, Function{"erf", ::erf, 3},
+                      Function{"rsqrt", [](double x) { return 1 / std::sqrt(x); }, 1.5}),
+    [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace tilefuse::cpu::testing
