@@ -5,4 +5,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_errors(module);
   bind_executable(module);
   bind_tile(module);
+  bind_triton_cpu(module);
 }
