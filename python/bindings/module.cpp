@@ -4,6 +4,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   using namespace tilefuse::bindings;
   bind_errors(module);
   bind_executable(module);
+  bind_source(module);
+  bind_compile(module);
   bind_tile(module);
   bind_triton_cpu(module);
 }

@@ -5,7 +5,9 @@
 namespace tilefuse::bindings {
 
 // One function per file, each adding its topic to tilefuse._core.
+void bind_compile(nanobind::module_& module);
 void bind_errors(nanobind::module_& module);
+void bind_source(nanobind::module_& module);
 void bind_tile(nanobind::module_& module);
 void bind_triton_cpu(nanobind::module_& module);
 void bind_executable(nanobind::module_& module);

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 from tilefuse._errors import InternalError, OutOfBoundsError, UnsupportedError
 
 if TYPE_CHECKING:
+    from tilefuse._report import explain
     from tilefuse._triton_cpu.driver import cpu
 
-__all__ = ["InternalError", "OutOfBoundsError", "UnsupportedError", "cpu"]
+__all__ = ["InternalError", "OutOfBoundsError", "UnsupportedError", "cpu", "explain"]
 
 # The module that defines each name that is imported on first use.
 _LAZY = {
+    "explain": "tilefuse._report",
     "cpu": "tilefuse._triton_cpu.driver",
 }
 

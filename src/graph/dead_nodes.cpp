@@ -25,8 +25,7 @@ void remove_dead_nodes(Graph& graph) {
     if (std::holds_alternative<Scalar>(value)) return true;
     const auto* view = std::get_if<View>(&value);
     if (view == nullptr) return false;
-    const bool binds_sizes =
-        std::holds_alternative<Fallback>(node.op) && !view->layout.numel().constant();
+    const bool binds_sizes = std::holds_alternative<Fallback>(node.op) && has_symbols(view->layout);
     return live[view->tensor] || binds_sizes ||
            (graph.tensors[view->tensor].overwrites && visible[graph.memory_of(view->tensor)]);
   };

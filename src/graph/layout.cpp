@@ -46,6 +46,10 @@ Layout dense(DType dtype, Exprs sizes, const std::vector<int>& order) {
   return {dtype, std::move(sizes), std::move(strides)};
 }
 
+bool has_symbols(const Layout& layout) {
+  return !std::ranges::all_of(layout.sizes, [](const Expr& size) { return size.terms().empty(); });
+}
+
 bool same_places(const Layout& a, const Layout& b) {
   if (a.dtype != b.dtype || a.sizes != b.sizes || a.offset != b.offset) return false;
   for (int i = 0; i < a.rank(); ++i) {

@@ -32,6 +32,9 @@ Layout contiguous(DType dtype, Exprs sizes);
 /// Leaves no gaps, with the axes nested in `order`, outermost first.
 Layout dense(DType dtype, Exprs sizes, const std::vector<int>& order);
 
+/// Whether any of its sizes is known only at run time.
+bool has_symbols(const Layout& layout);
+
 /// Whether both put every element in the same place. Axes of length 1 may differ in stride.
 bool same_places(const Layout& a, const Layout& b);
 

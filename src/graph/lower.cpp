@@ -139,6 +139,7 @@ class Lowerer {
     decline_if(lowering == nullptr, "it has no lowering");
     decline_if(any_value(call, is_fp8), "it takes or gives 8-bit floats");
     const Call context(builder_, source_, call, values_, device_of(call));
+    decline_if(context["pin_memory"].is(1), "it asks for pinned memory");
     auto unclaimed = static_cast<TensorId>(graph_.tensors.size());
     const Results results = (*lowering)(context);
 

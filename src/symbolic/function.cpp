@@ -94,4 +94,10 @@ int64_t evaluate(Fn fn, int64_t a, int64_t b) {
 int arity(Fn fn) { return kSignatures[static_cast<size_t>(fn)].arity; }
 std::string_view name_of(Fn fn) { return kSignatures[static_cast<size_t>(fn)].name; }
 
+std::optional<Fn> function_named(std::string_view name) {
+  const auto* found = std::ranges::find(kSignatures, name, &Signature::name);
+  if (found == kSignatures.end()) return std::nullopt;
+  return static_cast<Fn>(found - kSignatures.begin());
+}
+
 }  // namespace tilefuse::sym

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace tilefuse::sym {
@@ -44,6 +45,7 @@ int64_t evaluate(Fn fn, int64_t a, int64_t b);
 
 int arity(Fn fn);
 std::string_view name_of(Fn fn);
+std::optional<Fn> function_named(std::string_view name);
 
 inline int64_t real_bits(double value) { return std::bit_cast<int64_t>(value); }
 inline double real_value(int64_t bits) { return std::bit_cast<double>(bits); }

@@ -27,7 +27,9 @@ void add_creation(Registry& r) {
   r.add({"aten.empty", "aten.empty_like", "aten.empty_strided", "aten.empty_permuted",
          "aten.new_empty", "aten.new_empty_strided"},
         [](const Call& c) -> Results { return c.b.uninitialized(c.result()); });
-  r.add({"aten.zeros", "aten.zeros_like", "aten.new_zeros", "aten.zero"}, filled_with(0));
+  r.add(
+      {"aten.zeros", "aten.zeros_like", "aten.new_zeros", "aten.zero", "aten._efficientzerotensor"},
+      filled_with(0));
   r.add({"aten.ones", "aten.ones_like", "aten.new_ones"}, filled_with(1));
   r.add({"aten.full", "aten.full_like", "aten.new_full"}, filled_from("fill_value"));
   r.add("aten.fill", filled_from("value"));

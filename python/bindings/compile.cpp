@@ -1,0 +1,39 @@
+#include "plan/compile.h"
+
+#include <nanobind/stl/string.h>
+
+#include "bindings/executable.h"
+#include "bindings/module.h"
+
+namespace nb = nanobind;
+
+namespace tilefuse::bindings {
+namespace {
+
+nb::object compile(const graph::source::Graph& source, const nb::list& constants,
+                   nb::object fallback, bool strict, int threads, const nb::object& observe) {
+  plan::Options options{.strict = strict, .threads = threads};
+  if (!observe.is_none()) {
+    options.observe = [&](const std::string& stage, const std::string& text) {
+      const nb::gil_scoped_acquire acquired;
+      observe(stage, text);
+    };
+  }
+  const std::shared_ptr<cuda::Compiler> cuda = make_cuda_compiler();
+  plan::Compiled compiled = [&] {
+    const nb::gil_scoped_release released;
+    return plan::compile(source, options, cuda);
+  }();
+  return make_executable(std::move(compiled.program), std::move(compiled.specializer), constants,
+                         std::move(fallback));
+}
+
+}  // namespace
+
+void bind_compile(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(),
+             "strict"_a, "threads"_a, "observe"_a = nb::none());
+}
+
+}  // namespace tilefuse::bindings

@@ -1,0 +1,63 @@
+"""The entry point that `torch.compile(..., backend="tilefuse")` finds."""
+
+import itertools
+import re
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from tilefuse import _core, _options
+from tilefuse._import import Importer
+from tilefuse._report import recording
+from tilefuse._torch_compat import tracing
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    resolved = _options.resolve(options, mode)
+    return tracing.trace_to_aten(module, example_inputs, lambda aten: compile_aten(aten, resolved))
+
+
+def compile_aten(module: GraphModule, options: _options.Options) -> tracing.Compiled:
+    """Compiles a functional graph of ATen ops into a function from a list to a list."""
+    imported = Importer(module)
+    executable = _core.compile(
+        imported.graph,
+        imported.constants,
+        imported.fallbacks,
+        strict=options.strict,
+        threads=torch.get_num_threads(),
+        observe=_writer(options.dump, module) if options.dump else None,
+    )
+
+    def run(arguments: list[Any]) -> Sequence[Any]:
+        if recording.steps is None:
+            return executable(arguments)
+        outputs, steps = executable.run_recorded(arguments)
+        recording.steps.extend(steps)
+        return outputs
+
+    return run
+
+
+def _writer(parent: Path, module: GraphModule) -> Callable[[str, str], None]:
+    """Writes each stage of one graph's compilation to a numbered file in a new folder."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="graph-", dir=parent))
+    numbers = itertools.count()
+
+    def write(stage: str, text: str) -> None:
+        name = re.sub(r"\W+", "-", stage)[:100]
+        (folder / f"{next(numbers):04}-{name}.txt").write_text(text)
+
+    write("aten", module.print_readable(print_output=False, include_stride=True))
+    return write

@@ -1,0 +1,200 @@
+"""Writes an FX graph of ATen ops down as the core's source graph."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+
+from tilefuse._core import DType, ScalarType, SourceGraph, ValueId
+from tilefuse._sizes import Sizes, UntranslatableError
+from tilefuse._torch_compat import tracing
+
+_DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """Stands for a fallback's operand in its arguments."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class _HostCall:
+    target: Callable[..., Any]
+    arguments: Any  # The positional and the keyword ones, with an _Operand for each value.
+    result_count: int
+
+
+class Fallbacks:
+    """Runs a call of the source graph through PyTorch."""
+
+    def __init__(self) -> None:
+        self.calls: list[_HostCall] = []
+
+    def __call__(self, index: int, operands: list[Any]) -> list[Any]:
+        call = self.calls[index]
+        args, kwargs = map_aggregate(
+            call.arguments, lambda a: operands[a.position] if isinstance(a, _Operand) else a
+        )
+        results = call.target(*args, **kwargs)
+        return tracing.tree_leaves(results) if call.result_count else []
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its elements are simply the bytes at its strides."""
+    return (
+        tensor.dtype in _DTYPES
+        and tensor.device.type in ("cpu", "cuda")
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_neg())
+    )
+
+
+def _views(results: Any, base: Any) -> bool:
+    return all(
+        isinstance(tensor, torch.Tensor)
+        and _is_plain(tensor)
+        and tracing.shares_storage(tensor, base)
+        for tensor in (base, *tracing.tree_leaves(results))
+    )
+
+
+class Importer:
+    def __init__(self, module: GraphModule) -> None:
+        self.graph = SourceGraph()
+        self.constants: list[Any] = []
+        self.fallbacks = Fallbacks()
+        self._sizes = Sizes()
+        self._ops: dict[tuple[Any, bool], int] = {}
+        self._schemas: dict[Any, tracing.Schema] = {}
+        self._values: dict[Node, Any] = {}  # A ValueId, or lists and tuples of them.
+        self._constant_ids: list[ValueId] = []
+
+        inputs = []
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                example = node.meta.get("val", node)
+                inputs.append(self._value(example) if node.users else self._unused(example))
+                self._values[node] = inputs[-1]
+            elif node.op == "get_attr":
+                self._values[node] = self._constant(operator.attrgetter(node.target)(module))
+            elif node.op == "output":
+                self.graph.outputs = [self._output(value) for value in node.args[0]]
+            else:
+                self._values[node] = self._node(node)
+        self.graph.inputs = inputs
+        self.graph.constants = self._constant_ids
+
+    def _unused(self, example: Any) -> ValueId:
+        # It may be where a symbol comes from. If it is not, its strides are nobody's concern.
+        sizes = example.shape if isinstance(example, torch.Tensor) else [example]
+        symbolic = any(isinstance(size, tracing.Symbolic) for size in sizes)
+        return self._value(example) if symbolic else self.graph.add_none()
+
+    def _constant(self, value: Any) -> ValueId:
+        self.constants.append(value)
+        self._constant_ids.append(self._value(value))
+        return self._constant_ids[-1]
+
+    def _output(self, value: Any) -> ValueId:
+        if isinstance(value, Node):
+            known: ValueId = self._values[value]
+            return known
+        return self._value(value) if value is None else self._constant(value)
+
+    def _value(self, example: Any) -> ValueId:
+        graph, size = self.graph, self._sizes
+        if isinstance(example, torch.Tensor) and _is_plain(example):
+            return graph.add_tensor(
+                _DTYPES[example.dtype],
+                (example.device.index or 0) if example.is_cuda else -1,
+                [size(length) for length in example.shape],
+                [size(stride) for stride in example.stride()],
+                size(example.storage_offset()),
+            )
+        if isinstance(example, bool | torch.SymBool):
+            return graph.add_scalar(size(example), ScalarType.BOOL)
+        if isinstance(example, int | torch.SymInt):
+            return graph.add_scalar(size(example), ScalarType.INT)
+        if isinstance(example, float | torch.SymFloat):
+            return graph.add_scalar(size.real(example), ScalarType.REAL)
+        return graph.add_none() if example is None else graph.add_opaque()
+
+    def _node(self, node: Node) -> Any:
+        if node.target is operator.getitem:
+            container = self._values[node.all_input_nodes[0]]
+            if not isinstance(container, ValueId):
+                return container[node.args[1]]
+        example = node.meta.get("val", node if node.users else None)
+        if tracing.computes_on_numbers(node) and node.target is not operator.getitem:
+            try:
+                return self._value(example)
+            except UntranslatableError:
+                self._sizes.declare(example)
+        return self._call(node, example)
+
+    def _result(self, example: Any) -> ValueId:
+        if isinstance(example, torch.Tensor) and _is_plain(example):
+            for length in example.shape:
+                if isinstance(length, torch.SymInt) and tracing.depends_on_data(length):
+                    self._sizes.declare(length, least=0)
+        return self._value(example)
+
+    def _call(self, node: Node, example: Any) -> Any:
+        assert callable(node.target)
+        if node.target not in self._schemas:
+            self._schemas[node.target] = tracing.schema_of(node.target)
+        schema = self._schemas[node.target]
+        operands: list[ValueId] = []
+
+        def operand(value: ValueId) -> _Operand:
+            operands.append(value)
+            return _Operand(len(operands) - 1)
+
+        template = map_arg(
+            (node.args, node.kwargs), lambda used: map_aggregate(self._values[used], operand)
+        )
+        arguments = [
+            self._argument(
+                node.args[i] if i < len(node.args) else node.kwargs.get(each.name, each.default)
+            )
+            for i, each in enumerate(schema.parameters)
+        ]
+        mutated = [a for a, each in zip(arguments, schema.parameters, strict=True) if each.mutated]
+        is_view = schema.may_be_view and _views(example, node.all_input_nodes[0].meta.get("val"))
+        results = () if example is None else map_aggregate(example, self._result)
+        flat = _ids(results)
+        self.graph.add_call(self._op(schema, is_view), arguments, operands, _ids(mutated), flat)
+        self.fallbacks.calls.append(_HostCall(node.target, template, len(flat)))
+        return self.graph.add_none() if example is None else results
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return self._values[value]
+        if isinstance(value, list | tuple):
+            return [self._argument(item) for item in value]
+        return _DTYPES.get(value, value) if isinstance(value, torch.dtype) else value
+
+    def _op(self, schema: tracing.Schema, is_view: bool) -> int:
+        key = (schema.name, is_view)
+        if key not in self._ops:
+            self._ops[key] = self.graph.add_op(
+                schema.name,
+                [each.name for each in schema.parameters],
+                [each.optional for each in schema.parameters],
+                is_view,
+                schema.aliases,
+                schema.has_effect,
+            )
+        return self._ops[key]
+
+
+def _ids(values: Sequence[Any] | ValueId) -> list[ValueId]:
+    if isinstance(values, ValueId):
+        return [values]
+    return [value for value in tracing.tree_leaves(values) if isinstance(value, ValueId)]

@@ -1,0 +1,54 @@
+"""The options of `torch.compile(..., backend="tilefuse", options=...)`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+# Inductor's modes. Tilefuse has one way to compile, and takes them so that call sites need no edit.
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_TRUE = ("1", "true", "yes", "on")
+_FALSE = ("0", "false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    dump: Path | None = None
+
+
+def _flag(value: object, origin: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError(f"{origin} must be one of {', '.join(_TRUE + _FALSE)}, not {value!r}")
+    return word in _TRUE
+
+
+def _folder(value: object, origin: str) -> Path | None:
+    if value is not None and not isinstance(value, str | os.PathLike):
+        raise ValueError(f"{origin} must be the path of a folder, not {value!r}")
+    return Path(value) if value else None
+
+
+def resolve(given: Mapping[str, Any] | None, mode: str | None = None) -> Options:
+    """Each option as it was given, else as the environment has it, else at its default."""
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
+    given = given or {}
+    known = [field.name for field in fields(Options)]
+    for name in given:
+        if name not in known:
+            raise ValueError(
+                f"unknown Tilefuse option {name!r}; the options are {', '.join(known)}"
+            )
+
+    values: dict[str, Any] = {}
+    for field in fields(Options):
+        parse = _flag if field.type is bool else _folder
+        variable = f"TILEFUSE_{field.name.upper()}"
+        if field.name in given:
+            values[field.name] = parse(given[field.name], f"the option {field.name!r}")
+        elif os.environ.get(variable):
+            values[field.name] = parse(os.environ[variable], variable)
+    return Options(**values)

@@ -1,0 +1,156 @@
+"""Translates PyTorch's symbolic numbers into the core's expressions."""
+
+import functools
+from collections.abc import Iterable
+
+import sympy
+
+from tilefuse._core import Expr
+from tilefuse._torch_compat import tracing
+
+# Schedules for a size that depends on data are chosen as if it were this.
+_UNKNOWN_HINT = 256
+
+# PyTorch's functions by class name, and the core's for each, folded over the arguments.
+_ON_INTEGERS = {
+    "Add": "add",
+    "Mul": "mul",
+    "FloorDiv": "floordiv",
+    "CleanDiv": "floordiv",
+    "Mod": "mod",
+    "PythonMod": "mod",
+    "Min": "min",
+    "Max": "max",
+    "Pow": "pow",
+    "PowByNatural": "pow",
+    "BitwiseFn_bitwise_and": "bitand",
+    "BitwiseFn_bitwise_or": "bitor",
+    "BitwiseFn_bitwise_xor": "bitxor",
+    "And": "mul",
+    "Or": "max",
+}
+_ON_REALS = {
+    "Add": "real_add",
+    "Mul": "real_mul",
+    "FloatTrueDiv": "real_div",
+    "IntTrueDiv": "real_div",
+    "Pow": "real_pow",
+    "FloatPow": "real_pow",
+    "Min": "real_min",
+    "Max": "real_max",
+}
+_OF_ONE_REAL = {
+    "FloorToInt": "real_floor",
+    "floor": "real_floor",
+    "CeilToInt": "real_ceil",
+    "ceiling": "real_ceil",
+    "TruncToInt": "real_trunc",
+    "RoundToInt": "real_round",
+    "OpaqueUnaryFn_sqrt": "real_sqrt",
+    "OpaqueUnaryFn_log2": "real_log2",
+}
+
+
+class UntranslatableError(Exception):
+    """An expression has a function that the core lacks."""
+
+
+def _call(function: str, a: Expr, b: Expr | None = None) -> Expr:
+    return Expr.apply(function, a, Expr(0) if b is None else b)
+
+
+def _fold(function: str, arguments: Iterable[Expr]) -> Expr:
+    return functools.reduce(functools.partial(_call, function), arguments)
+
+
+def _difference(a: Expr, b: Expr) -> Expr:
+    return _call("add", a, _call("mul", b, Expr(-1)))
+
+
+def _is_real(expression: sympy.Basic) -> bool:
+    return isinstance(expression, sympy.Expr) and not expression.is_integer
+
+
+class Sizes:
+    """One graph's symbols."""
+
+    def __init__(self) -> None:
+        self._known: dict[sympy.Basic, Expr] = {}
+        self._symbols = 0
+        self._origin: tracing.Symbolic
+
+    def __call__(self, value: int | tracing.Symbolic) -> int | Expr:
+        """An integer, a truth value, or the bits of a double."""
+        if isinstance(value, int):
+            return value
+        self._origin = value
+        return self._translate(tracing.expression_of(value))
+
+    def real(self, value: float | tracing.Symbolic) -> Expr:
+        if isinstance(value, float):
+            return Expr.real(value)
+        self._origin = value
+        return self._as_real(tracing.expression_of(value))
+
+    def declare(self, value: tracing.Symbolic, least: int | None = None) -> None:
+        """Makes a symbol of a value that a step gives when the program runs, if it is not one."""
+        expression = tracing.expression_of(value)
+        if expression not in self._known:
+            self._known[expression] = self._symbol(tracing.SymbolFacts(least))
+
+    def _symbol(self, facts: tracing.SymbolFacts) -> Expr:
+        self._symbols += 1
+        hint = _UNKNOWN_HINT if facts.hint is None else facts.hint
+        return Expr.symbol(self._symbols - 1, facts.least, facts.most, hint)
+
+    def _translate(self, expression: sympy.Basic) -> Expr:
+        if expression not in self._known:
+            self._known[expression] = self._build(expression)
+        return self._known[expression]
+
+    def _as_real(self, expression: sympy.Basic) -> Expr:
+        value = self._translate(expression)
+        return value if _is_real(expression) else _call("real", value)
+
+    def _build(self, expression: sympy.Basic) -> Expr:
+        name, arguments = type(expression).__name__, expression.args
+        if expression.is_Symbol:
+            return self._symbol(tracing.facts_of(expression, self._origin))
+        if expression.is_Integer or isinstance(expression, sympy.logic.boolalg.BooleanAtom):
+            return Expr(int(expression) if expression.is_Integer else int(bool(expression)))
+        if expression.is_Number:
+            return Expr.real(float(expression))
+        if expression.is_Relational:
+            return self._compare(expression.rel_op, *arguments)
+        if name in _OF_ONE_REAL:
+            return _call(_OF_ONE_REAL[name], self._as_real(arguments[0]))
+        if name == "ToFloat":
+            return self._as_real(arguments[0])
+        if name == "Not":
+            return _call("iszero", self._translate(arguments[0]))
+        if _is_real(expression):
+            if name in _ON_REALS:
+                return _fold(_ON_REALS[name], map(self._as_real, arguments))
+        elif name in _ON_INTEGERS and not any(map(_is_real, arguments)):
+            return _fold(_ON_INTEGERS[name], map(self._translate, arguments))
+        elif name == "Piecewise":
+            result = Expr(0)
+            for value, condition in reversed(arguments):
+                change = _difference(self._translate(value), result)
+                result = _call("add", result, _call("mul", self._translate(condition), change))
+            return result
+        raise UntranslatableError(f"Tilefuse cannot evaluate {name} in the size {expression}")
+
+    def _compare(self, relation: str, left: sympy.Basic, right: sympy.Basic) -> Expr:
+        if relation in (">", ">="):
+            return self._compare(relation.replace(">", "<"), right, left)
+        if relation == "!=":
+            return _call("iszero", self._compare("==", left, right))
+        if _is_real(left) or _is_real(right):
+            a, b = self._as_real(left), self._as_real(right)
+            less, equal = _call("real_less", a, b), _call("real_equal", a, b)
+            return {"<": less, "==": equal, "<=": _call("max", less, equal)}[relation]
+        a, b = self._translate(left), self._translate(right)
+        if relation == "==":
+            return _call("iszero", _difference(a, b))
+        return a.less_equal(b) if relation == "<=" else _call("iszero", b.less_equal(a))

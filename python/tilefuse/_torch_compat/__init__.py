@@ -1,0 +1,1 @@
+"""Everything that depends on a version or a private module of PyTorch."""

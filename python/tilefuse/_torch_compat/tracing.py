@@ -1,0 +1,135 @@
+"""Dynamo and AOTAutograd, and what the graphs that they trace say about their ops and values."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+__all__ = ["tree_leaves"]
+
+Compiled = Callable[[list[Any]], Sequence[Any]]
+Symbolic = torch.SymInt | torch.SymBool | torch.SymFloat
+
+# Views whose schemas keep that from autograd.
+_UNDECLARED_VIEWS = {"aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes"}
+
+
+def trace_to_aten(
+    module: GraphModule, inputs: Sequence[Any], compile_aten: Callable[[GraphModule], Compiled]
+) -> Callable[..., Any]:
+    """Gives `compile_aten` the forward graph of ATen ops, and the backward when it first runs."""
+
+    def compiler(graph: GraphModule, _inputs: Sequence[Any]) -> Compiled:
+        compiled = compile_aten(graph)
+        # It takes one list and empties it, so that saved tensors are freed as soon as they can be.
+        compiled._boxed_call = True  # type: ignore[attr-defined]
+        return compiled
+
+    return aot_autograd(
+        fw_compiler=compiler,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, inputs)
+
+
+@contextlib.contextmanager
+def unlimited_recompiles() -> Iterator[None]:
+    """Past its limit, Dynamo would run a function uncompiled."""
+    with torch._dynamo.config.patch(recompile_limit=2**30, accumulated_recompile_limit=2**30):
+        yield
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Any
+    optional: bool
+    mutated: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    parameters: tuple[Parameter, ...] = ()
+    may_be_view: bool = False
+    aliases: bool = True
+    has_effect: bool = True
+
+
+def schema_of(target: Any) -> Schema:
+    if not isinstance(target, OpOverload):
+        if isinstance(target, HigherOrderOperator):
+            return Schema(f"higher_order.{target.name()}")
+        return Schema(f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}")
+    schema = target._schema
+    parameters = tuple(
+        Parameter(
+            argument.name,
+            argument.default_value,
+            isinstance(argument.type, torch.OptionalType),
+            argument.alias_info is not None and argument.alias_info.is_write,
+        )
+        for argument in schema.arguments
+    )
+    may_be_view = target.is_view or schema.name in _UNDECLARED_VIEWS
+    return Schema(
+        str(target),
+        parameters,
+        may_be_view,
+        aliases=may_be_view or any(result.alias_info for result in schema.returns),
+        has_effect=not schema.returns
+        or target.namespace not in ("aten", "prims")
+        or torch.Tag.nondeterministic_seeded in target.tags,
+    )
+
+
+def computes_on_numbers(node: Node) -> bool:
+    """Whether a node only reads sizes or does arithmetic, so that its expression says it all."""
+    if not isinstance(node.meta.get("val"), Symbolic | int | float):
+        return False
+    if isinstance(node.target, OpOverload):
+        return node.target.name().startswith("aten::sym_")
+    return not isinstance(node.target, HigherOrderOperator)
+
+
+def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+
+
+def expression_of(value: Symbolic) -> sympy.Basic:
+    return value.node.expr
+
+
+def depends_on_data(value: Symbolic) -> bool:
+    """Whether it is a symbol that gets its value while the graph runs."""
+    symbol = expression_of(value)
+    return bool(symbol.is_Symbol and value.node.shape_env.is_unbacked_symint(symbol))
+
+
+@dataclass(frozen=True)
+class SymbolFacts:
+    least: int | None = None
+    most: int | None = None
+    hint: int | None = None
+
+
+def facts_of(symbol: sympy.Symbol, used_in: Symbolic) -> SymbolFacts:
+    """What guards promise of a symbol. They promise nothing of one that depends on data."""
+    shapes = used_in.node.shape_env
+    hints = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+    if not symbol.is_integer or shapes.is_unbacked_symint(symbol) or symbol not in hints:
+        return SymbolFacts()
+    bounds = shapes.var_to_range[symbol]
+    least, most = (
+        int(end) if isinstance(end, sympy.Integer) and abs(end) < 2**62 else None
+        for end in (bounds.lower, bounds.upper)
+    )
+    return SymbolFacts(least, most, int(hints[symbol]))

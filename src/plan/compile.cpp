@@ -1,0 +1,94 @@
+#include "plan/compile.h"
+
+#include <map>
+
+#include "fusion/fuse.h"
+#include "graph/lower.h"
+#include "graph/passes.h"
+#include "plan/kernel_compiler.h"
+#include "plan/steps.h"
+#include "schedule/schedule.h"
+#include "tile/text.h"
+
+namespace tilefuse::plan {
+namespace {
+
+/// Compiles the variants that are expected now, and the others when a call needs them.
+class Variants final : public runtime::Specializer {
+ public:
+  explicit Variants(KernelCompiler compiler) : compiler_(std::move(compiler)) {}
+
+  void add_expected(const std::vector<PlannedLaunch>& launches, runtime::Program& program,
+                    const Options& options) {
+    std::vector<KernelJob> jobs;
+    std::vector<std::pair<runtime::Config*, runtime::VariantKey>> places;
+    for (const PlannedLaunch& launch : launches) {
+      sources_[launch.step] = launch.source;
+      runtime::Step& step = program.steps[launch.step];
+      for (const auto& [config, key] : launch.expected) {
+        auto job = launch.source->job(config, key);
+        if (!job) continue;
+        if (options.observe) options.observe("kernel " + step.name, tile::print(job->module));
+        jobs.push_back(std::move(*job));
+        places.emplace_back(&std::get<runtime::Launch>(step.action).configs[config], key);
+      }
+    }
+    const std::vector<int> positions = compiler_.compile(jobs);
+    for (size_t i = 0; i < places.size(); ++i) {
+      places[i].first->variants.push_back({places[i].second, positions[i]});
+    }
+    program.kernels = compiler_.kernels();
+  }
+
+  std::optional<runtime::Kernel> specialize(int step, int config,
+                                            const runtime::VariantKey& key) override {
+    auto job = sources_.at(step)->job(config, key);
+    if (!job) return std::nullopt;
+    const int position = compiler_.compile({std::move(*job)}).front();
+    return compiler_.kernels()[position];
+  }
+
+ private:
+  KernelCompiler compiler_;
+  std::map<int, std::shared_ptr<LaunchSource>> sources_;
+};
+
+}  // namespace
+
+Compiled compile(const graph::source::Graph& source, const Options& options,
+                 std::shared_ptr<cuda::Compiler> cuda) {
+  const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
+  const auto checkpoint = [&](const char* stage) {
+    graph::verify(*graph);
+    if (options.observe) options.observe(stage, cat(*graph));
+  };
+  checkpoint("lower");
+
+  // A dead reader would keep a copy alive, so those go first.
+  graph::remove_dead_nodes(*graph);
+  graph::elide_copies(*graph);
+  checkpoint("simplify");
+
+  // Before fusion, so that each half of a split reduction fuses with its own neighbours.
+  fusion::split_reductions(*graph, [&](Device device) {
+    return device.is_cpu() ? schedule::cpu_limits(options.threads) : schedule::gpu_limits();
+  });
+  checkpoint("split reductions");
+
+  const std::vector<fusion::Task> tasks = fusion::fuse(*graph);
+  for (const fusion::Task& task : tasks) {
+    if (options.observe && task.nest) options.observe("fuse", cat(*task.nest));
+  }
+
+  ProgramBuilder builder(*graph);
+  add_steps(builder, graph, tasks);
+  runtime::Program program = builder.finish();
+
+  // Last and all at once, so that equal kernels compile once and the others side by side.
+  auto variants = std::make_shared<Variants>(KernelCompiler(std::move(cuda), options.threads));
+  variants->add_expected(builder.launches(), program, options);
+  if (options.observe) options.observe("program", cat(program));
+  return {std::move(program), std::move(variants)};
+}
+
+}  // namespace tilefuse::plan

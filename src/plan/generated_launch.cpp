@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <numeric>
+
+#include "plan/steps.h"
+#include "schedule/schedule.h"
+#include "tile/dead_code.h"
+
+namespace tilefuse::plan {
+namespace {
+
+using runtime::Specialize;
+using Kind = schedule::Argument::Kind;
+
+// Only GPU kernels have variants. Their last launch argument is the schedule's reach, which is not
+// passed, and only says whether indices need 64 bits.
+class GeneratedSource final : public LaunchSource {
+ public:
+  GeneratedSource(std::shared_ptr<const graph::Graph> graph, fusion::Nest nest, std::string name)
+      : graph_(std::move(graph)),
+        nest_(std::move(nest)),
+        name_(std::move(name)),
+        kernel_(nest_.device.is_cpu() ? schedule::schedule_for_cpu(*graph_, nest_)
+                                      : schedule::schedule_for_gpu(*graph_, nest_, false)) {}
+
+  const schedule::Kernel& kernel() const { return kernel_; }
+
+  std::optional<KernelJob> job(int /*config*/, const runtime::VariantKey& key) override {
+    const bool wide = std::ranges::any_of(key, [](int64_t k) { return (k & runtime::kWide) != 0; });
+    KernelJob job{wide ? schedule::schedule_for_gpu(*graph_, nest_, true).module : kernel_.module,
+                  std::vector<int>(kernel_.arguments.size()), nest_.device};
+    std::iota(job.arguments.begin(), job.arguments.end(), 0);
+    job.options.num_warps = kernel_.num_warps;
+    tile::Function& function = job.module.kernel();
+    // Profilers show a GPU kernel's name.
+    if (!nest_.device.is_cpu()) function.name = "tilefuse_" + name_;
+    for (size_t i = 0; i < function.param_attrs.size(); ++i) {
+      if ((key[i] & runtime::kMultipleOf16) != 0) {
+        function.param_attrs[i].set("tt.divisibility", int64_t{16});
+      }
+    }
+    tile::remove_dead_code(job.module);
+    return job;
+  }
+
+ private:
+  std::shared_ptr<const graph::Graph> graph_;
+  fusion::Nest nest_;
+  std::string name_;
+  schedule::Kernel kernel_;
+};
+
+}  // namespace
+
+void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
+                          const fusion::Nest& nest, runtime::Step step) {
+  const auto source = std::make_shared<GeneratedSource>(graph, nest, step.name);
+  const schedule::Kernel& kernel = source->kernel();
+  const bool on_gpu = !nest.device.is_cpu();
+
+  runtime::Launch launch{.device = nest.device};
+  runtime::VariantKey expected;
+  const auto add = [&](const schedule::Argument& argument, Specialize specialize) {
+    runtime::LaunchArgument& added = launch.arguments.emplace_back();
+    if (argument.kind == Kind::Pointer) added.buffer = builder.buffer(argument.tensor);
+    added.value = builder.slot(argument.value);
+    added.specialize = specialize;
+    expected.push_back(runtime::key_of(added, argument.value.hint()));
+  };
+  for (const schedule::Argument& argument : kernel.arguments) {
+    const bool addresses = argument.kind == Kind::Pointer || argument.kind == Kind::Size;
+    add(argument, on_gpu && addresses ? Specialize::Alignment : Specialize::Nothing);
+  }
+  if (on_gpu) add({Kind::Size, 0, kernel.reach}, Specialize::Width);
+
+  const runtime::Slot one = builder.slot(1);
+  launch.configs.push_back({.grid = {builder.slot(kernel.programs), one, one}});
+  launch.work = builder.slot(nest.extent(false) * nest.extent(true));
+  step.kind = runtime::StepKind::Generated;
+  step.action = std::move(launch);
+  builder.add_launch(std::move(step), {.source = source, .expected = {{0, expected}}});
+}
+
+}  // namespace tilefuse::plan

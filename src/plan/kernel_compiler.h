@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/compiler.h"
+#include "runtime/program.h"
+#include "support/device.h"
+#include "tile/ir.h"
+
+namespace tilefuse::plan {
+
+/// One variant of a kernel, ready for a code generator.
+struct KernelJob {
+  tile::Module module;
+  std::vector<int> arguments;  ///< For each of its parameters, the launch argument that it takes.
+  Device device;
+  /// Its text and device are filled in from the above. A CPU heeds only `contract`.
+  cuda::Request options;
+};
+
+/// Makes the variants of one Launch step.
+class LaunchSource {
+ public:
+  virtual ~LaunchSource() = default;
+
+  /// Gives nothing if that config cannot run.
+  virtual std::optional<KernelJob> job(int config, const runtime::VariantKey& key) = 0;
+};
+
+/// Compiles each distinct kernel once.
+class KernelCompiler {
+ public:
+  KernelCompiler(std::shared_ptr<cuda::Compiler> cuda, int threads)
+      : cuda_(std::move(cuda)), threads_(threads) {}
+
+  /// Compiles the jobs side by side, and returns the position of each in `kernels()`.
+  std::vector<int> compile(const std::vector<KernelJob>& jobs);
+  const std::vector<runtime::Kernel>& kernels() const { return kernels_; }
+
+ private:
+  std::shared_ptr<cuda::Compiler> cuda_;
+  int threads_;
+  std::unordered_map<std::string, int> positions_;
+  std::vector<runtime::Kernel> kernels_;
+};
+
+}  // namespace tilefuse::plan

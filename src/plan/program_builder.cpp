@@ -1,0 +1,102 @@
+#include "plan/program_builder.h"
+
+#include "support/overloaded.h"
+
+namespace tilefuse::plan {
+
+using runtime::Storage;
+
+ProgramBuilder::ProgramBuilder(const graph::Graph& graph)
+    : graph_(graph), buffers_(graph.tensors.size()) {
+  program_.object_count = graph.object_count;
+  for (const graph::Value& value : graph.inputs) {
+    program_.inputs.push_back(binding(value, Storage::Input));
+  }
+  for (const graph::Value& value : graph.constants) {
+    program_.constants.push_back(binding(value, Storage::Constant));
+  }
+}
+
+runtime::ScalarRef ProgramBuilder::scalar(const graph::Scalar& scalar) {
+  using Type = runtime::ScalarRef::Type;
+  const Type type = scalar.type == graph::Scalar::Type::Real   ? Type::Real
+                    : scalar.type == graph::Scalar::Type::Bool ? Type::Bool
+                                                               : Type::Int;
+  return {slot(scalar.value), type};
+}
+
+runtime::BufferId ProgramBuilder::buffer(graph::TensorId tensor) {
+  const int step = static_cast<int>(program_.steps.size());
+  const graph::TensorId memory = graph_.memory_of(tensor);
+  if (!buffers_[memory]) {
+    const graph::Layout& layout = graph_.tensors[memory].layout;
+    buffers_[memory] = static_cast<runtime::BufferId>(program_.buffers.size());
+    program_.buffers.push_back({.device = graph_.tensors[memory].device,
+                                .dtype = layout.dtype,
+                                .sizes = tape_.slots(layout.sizes),
+                                .strides = tape_.slots(layout.strides),
+                                .bytes = slot(layout.span() * size_of(layout.dtype)),
+                                .first_step = step});
+  }
+  program_.buffers[*buffers_[memory]].last_step = step;
+  return *buffers_[memory];
+}
+
+runtime::TensorRef ProgramBuilder::tensor(const graph::View& view) {
+  const graph::Layout& layout = view.layout;
+  return {buffer(view.tensor), layout.dtype, tape_.slots(layout.sizes), tape_.slots(layout.strides),
+          slot(layout.offset)};
+}
+
+runtime::Operand ProgramBuilder::operand(const graph::Value& value) {
+  using runtime::Operand;
+  return std::visit(
+      Overloaded{
+          [](std::monostate) -> Operand { return {}; },
+          [](graph::Object object) -> Operand { return runtime::ObjectRef{object.index}; },
+          [&](const graph::Scalar& number) -> Operand { return scalar(number); },
+          [&](const graph::View& view) -> Operand {
+            const runtime::BufferId id = buffer(view.tensor);
+            Storage& storage = program_.buffers[id].storage;
+            if (storage == Storage::Workspace) storage = Storage::Tensor;
+            const graph::Layout& whole = graph_.tensors[graph_.memory_of(view.tensor)].layout;
+            if (same_places(view.layout, whole) && view.layout.strides == whole.strides) {
+              return runtime::BufferRef{id};
+            }
+            return tensor(view);
+          },
+      },
+      value);
+}
+
+runtime::Binding ProgramBuilder::binding(const graph::Value& value, Storage storage) {
+  using runtime::Binding;
+  return std::visit(
+      Overloaded{
+          [](std::monostate) -> Binding { return {}; },
+          [](graph::Object object) -> Binding { return runtime::ObjectRef{object.index}; },
+          [&](const graph::Scalar& number) -> Binding { return scalar(number); },
+          [&](const graph::View& view) -> Binding {
+            const runtime::BufferId id = buffer(view.tensor);
+            program_.buffers[id].storage = storage;
+            return runtime::BufferRef{id};
+          },
+      },
+      value);
+}
+
+void ProgramBuilder::add_step(runtime::Step step) { program_.steps.push_back(std::move(step)); }
+
+void ProgramBuilder::add_launch(runtime::Step step, PlannedLaunch launch) {
+  launch.step = static_cast<int>(program_.steps.size());
+  launches_.push_back(std::move(launch));
+  add_step(std::move(step));
+}
+
+runtime::Program ProgramBuilder::finish() {
+  for (const graph::Value& value : graph_.outputs) program_.outputs.push_back(operand(value));
+  program_.tape = tape_.tape();
+  return std::move(program_);
+}
+
+}  // namespace tilefuse::plan

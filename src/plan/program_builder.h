@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/kernel_compiler.h"
+#include "runtime/program.h"
+#include "symbolic/tape_builder.h"
+
+namespace tilefuse::plan {
+
+/// A Launch step's source, and the variants that are compiled ahead of the first call.
+struct PlannedLaunch {
+  int step = 0;
+  std::shared_ptr<LaunchSource> source;
+  std::vector<std::pair<int, runtime::VariantKey>> expected;  ///< Each with its config.
+};
+
+/// Turns the graph's tensors and expressions into a Program's buffers and slots. A buffer lives
+/// from the first step that asks for it to the last, where "the step" is the next one to be added.
+class ProgramBuilder {
+ public:
+  explicit ProgramBuilder(const graph::Graph& graph);
+
+  const graph::Graph& graph() const { return graph_; }
+
+  runtime::Slot slot(const sym::Expr& expr) { return tape_.slot(expr); }
+  runtime::ScalarRef scalar(const graph::Scalar& scalar);
+  /// Tensors that overwrite one another share a buffer.
+  runtime::BufferId buffer(graph::TensorId tensor);
+  runtime::TensorRef tensor(const graph::View& view);
+  /// A value that the host will see.
+  runtime::Operand operand(const graph::Value& value);
+  /// A value that the host provides.
+  runtime::Binding binding(const graph::Value& value, runtime::Storage storage);
+
+  void add_step(runtime::Step step);
+  /// Adds a step whose action is a Launch.
+  void add_launch(runtime::Step step, PlannedLaunch launch);
+  const std::vector<PlannedLaunch>& launches() const { return launches_; }
+
+  /// The Program, without kernels.
+  runtime::Program finish();
+
+ private:
+  const graph::Graph& graph_;
+  runtime::Program program_;
+  sym::TapeBuilder tape_;
+  std::vector<std::optional<runtime::BufferId>> buffers_;  // By tensor.
+  std::vector<PlannedLaunch> launches_;
+};
+
+}  // namespace tilefuse::plan

@@ -1,0 +1,148 @@
+#include "plan/steps.h"
+
+#include <algorithm>
+
+#include "support/overloaded.h"
+
+namespace tilefuse::plan {
+namespace {
+
+using graph::Node;
+using graph::View;
+using runtime::Step;
+using runtime::StepKind;
+
+// "aten._softmax.default" gives "softmax".
+std::string short_name(const std::string& op) {
+  const size_t begin = op.find_first_not_of('_', op.find('.') + 1);
+  return begin == std::string::npos ? op : op.substr(begin, op.find('.', begin) - begin);
+}
+
+Step describe(const graph::Graph& graph, const fusion::Task& task) {
+  constexpr size_t kMostNames = 4;
+  Step step;
+  std::vector<std::string> names;
+  for (const int source : task.sources) {
+    step.ops.push_back(graph.source_ops[source]);
+    const std::string name = short_name(step.ops.back());
+    if (names.size() < kMostNames && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  step.name = join(names, "_");
+  return step;
+}
+
+class StepMaker {
+ public:
+  explicit StepMaker(ProgramBuilder& builder) : b_(builder), read_(builder.graph().tensors.size()) {
+    const graph::Graph& graph = builder.graph();
+    const auto note = [&](const View& view) { read_[view.tensor] = true; };
+    for (const Node& node : graph.nodes) graph::for_each_view(node.operands, note);
+    graph::for_each_view(graph.outputs, note);
+    for (const graph::Tensor& tensor : graph.tensors) {
+      if (tensor.overwrites) read_[*tensor.overwrites] = true;
+    }
+  }
+
+  void add(const Node& node, Step step) {
+    const auto finish = [&](StepKind kind, auto action) {
+      step.kind = kind;
+      step.action = std::move(action);
+      b_.add_step(std::move(step));
+    };
+    std::visit(
+        Overloaded{
+            [](const graph::Loop&) { TF_FAIL("a loop is in no kernel"); },
+            [](const graph::UserKernel&) { TF_FAIL("a user kernel has no step"); },
+            [](graph::Uninitialized) {},
+            [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
+            [&](const graph::LibraryCall& op) {
+              finish(StepKind::Library, library_call(node, op));
+            },
+            [&](const graph::Fallback& op) {
+              finish(op.is_library ? StepKind::Library : StepKind::Fallback, fallback(node));
+            },
+            [&](graph::ReadScalar) {
+              finish(StepKind::Generated,
+                     runtime::ReadScalar{b_.tensor(node.operand(0)), slot_of(node.results[0])});
+            },
+            [&](const graph::Check& op) {
+              finish(StepKind::Generated, runtime::Check{slot_of(node.operands[0]), op.message});
+            },
+        },
+        node.op);
+  }
+
+ private:
+  runtime::Slot slot_of(const graph::Value& value) {
+    return b_.slot(std::get<graph::Scalar>(value).value);
+  }
+
+  runtime::Matmul matmul(const Node& node, const graph::Matmul& op) {
+    runtime::Matmul step{.a = b_.tensor(node.operand(0)),
+                         .b = b_.tensor(node.operand(1)),
+                         .out = b_.tensor(node.result()),
+                         .alpha = op.alpha,
+                         .beta = op.beta};
+    if (node.operands.size() > 2) step.addend = b_.tensor(node.operand(2));
+    return step;
+  }
+
+  runtime::LibraryCall library_call(const Node& node, const graph::LibraryCall& op) {
+    runtime::LibraryCall step{.op = op.op, .overload = op.overload};
+    step.integer_results = op.integer_results;
+    for (const graph::LibraryCall::Argument& argument : op.arguments) {
+      auto& value = step.arguments.emplace_back().value;
+      step.arguments.back().optional = argument.optional;
+      std::visit(Overloaded{
+                     [](std::monostate) {},
+                     [&](int operand) { value = b_.tensor(node.operand(operand)); },
+                     [&](const graph::Scalar& scalar) { value = b_.scalar(scalar); },
+                     [&](const std::vector<graph::Scalar>& list) {
+                       auto& refs = value.emplace<std::vector<runtime::ScalarRef>>();
+                       for (const graph::Scalar& scalar : list) refs.push_back(b_.scalar(scalar));
+                     },
+                 },
+                 argument.value);
+    }
+    for (const graph::Value& result : node.results) {
+      const View* view = std::get_if<View>(&result);
+      const bool wanted = view != nullptr && read_[view->tensor];
+      step.results.push_back(wanted ? b_.binding(result, runtime::Storage::Result)
+                                    : runtime::Binding{});
+    }
+    return step;
+  }
+
+  runtime::Fallback fallback(const Node& node) {
+    runtime::Fallback step{.id = node.source};
+    for (const graph::Value& operand : node.operands) step.operands.push_back(b_.operand(operand));
+    for (const graph::Value& result : node.results) {
+      const View* view = std::get_if<View>(&result);
+      if (view != nullptr && b_.graph().tensors[view->tensor].overwrites) continue;
+      // A result that nobody reads may still be where a size comes from.
+      const bool wanted = view == nullptr || read_[view->tensor] || has_symbols(view->layout);
+      step.results.push_back(wanted ? b_.binding(result, runtime::Storage::Result)
+                                    : runtime::Binding{});
+    }
+    return step;
+  }
+
+  ProgramBuilder& b_;
+  std::vector<bool> read_;  // By tensor.
+};
+
+}  // namespace
+
+void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
+               const std::vector<fusion::Task>& tasks) {
+  StepMaker maker(builder);
+  for (const fusion::Task& task : tasks) {
+    if (!task.nest) {
+      maker.add(graph->nodes[task.node], describe(*graph, task));
+    } else if (task.nest->extent(/*reduced=*/false) != 0) {
+      add_generated_launch(builder, graph, *task.nest, describe(*graph, task));
+    }
+  }
+}
+
+}  // namespace tilefuse::plan
