@@ -214,7 +214,7 @@ void add_arithmetic(Registry& r) {
   r.add("aten.sub", [](const Call& c) -> Results { return add_scaled(c, c[0], c[1], true); });
   r.add("aten.rsub", [](const Call& c) -> Results { return add_scaled(c, c[1], c[0], true); });
   r.add("aten.mul", direct(ScalarOp::Mul));
-  r.add("aten.div", divide);
+  r.add({"aten.div", "aten.true_divide"}, divide);
   r.add("aten.floor_divide", binary(floor_divide));
   r.add("aten.fmod", binary(truncated_remainder));
   r.add("aten.remainder", binary(floored_remainder));
