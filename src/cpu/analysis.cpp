@@ -45,6 +45,11 @@ std::optional<int64_t> static_size(const Shape& shape) {
   return size;
 }
 
+bool is_in(const Block& block, const Op* op) {
+  const std::less<const Op*> before;
+  return !before(op, block.ops.data()) && before(op, block.ops.data() + block.ops.size());
+}
+
 bool has_effects(const Op& op) {
   if (info(op.kind).writes || (op.kind == OpKind::Load && op.attrs.has("isVolatile"))) return true;
   return std::ranges::any_of(op.regions, [](const Region& region) {

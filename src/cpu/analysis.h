@@ -23,6 +23,8 @@ Index natural_index(const tile::Shape& shape);
 /// The number of elements, unless an axis is a run-time extent.
 std::optional<int64_t> static_size(const tile::Shape& shape);
 
+/// Whether the op is one of the block's own, and not null.
+bool is_in(const tile::Block& block, const tile::Op* op);
 /// Whether the op, or one inside it, must run even if nothing uses its results.
 bool has_effects(const tile::Op& op);
 /// Whether a Reduce or a Scan can combine many elements at once.

@@ -1,5 +1,8 @@
 #include "cpu/dot.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "cpu/memory.h"
 #include "cpu/micro_kernel.h"
 #include "support/error.h"
@@ -16,7 +19,29 @@ struct Product {
   Val b;
   Val c;
   Val out;
+  const std::vector<Forecast>& prefetches;
 };
+
+/// Spreads the prefetches evenly over a product's whole blocks. This is block `turn` of `turns`.
+void prefetch_share(const Product& p, Val turn, int64_t turns) {
+  Code& code = turn.code();
+  for (const Forecast& forecast : p.prefetches) {
+    const int64_t rows = forecast.shape[0];
+    const int64_t row_bytes = forecast.shape[1] * forecast.element_bytes;
+    const int64_t share = (rows + turns - 1) / turns;
+    const int64_t period =
+        static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(turns / rows, 1)));
+    const Val first = (turn >> std::countr_zero<uint64_t>(period)) * share;
+    code.when(equal(turn & (period - 1), 0) & (first < rows), [&] {
+      code.loop(code.index(0), code.index(share), 1, [&](Val i) {
+        const Val row = code.offset(forecast.start, (first + i) * forecast.strides[0]);
+        for (int64_t at = 0; at < row_bytes; at += Prefetcher::kLineBytes)
+          code.prefetch(code.offset(row, at));
+        code.prefetch(code.offset(row, row_bytes - 1));
+      });
+    });
+  }
+}
 
 /// The last `spare` lanes of each row of the block lie past the matrix.
 void emit_block(const Product& p, const RegisterBlock& block, Val row, Val column, int spare) {
@@ -30,12 +55,13 @@ void emit_block(const Product& p, const RegisterBlock& block, Val row, Val colum
 
   Accumulators sums(block.rows);
   for (int r = 0; r < block.rows; ++r) {
-    for (int v = 0; v < block.vectors; ++v) sums[r].push_back(code.load(block.vector, at(p.c, r, v)));
+    for (int v = 0; v < block.vectors; ++v)
+      sums[r].push_back(code.load(block.vector, at(p.c, r, v)));
   }
   const Val one = code.index(1);
-  sums = multiply_block(block, {code.offset(p.a, row * (p.depth * bytes)), code.index(p.depth), one},
-                        {code.offset(p.b, column * bytes), code.index(p.columns), one},
-                        code.index(p.depth), sums);
+  sums = multiply_block(
+      block, {code.offset(p.a, row * (p.depth * bytes)), code.index(p.depth), one},
+      {code.offset(p.b, column * bytes), code.index(p.columns), one}, code.index(p.depth), sums);
   for (int r = 0; r < block.rows; ++r) {
     for (int v = 0; v < block.vectors; ++v) {
       const bool partial = spare > 0 && v == block.vectors - 1;
@@ -45,8 +71,9 @@ void emit_block(const Product& p, const RegisterBlock& block, Val row, Val colum
   }
 }
 
-/// One panel of `b` stays in the first-level cache while the rows of `a` pass by.
-void emit_panel(const Product& p, RegisterBlock block, Val column, int spare) {
+/// One panel of `b` stays in the first-level cache while the rows of `a` pass by. `panels` is
+/// the number that share the prefetching, or 0 if this is not one of them.
+void emit_panel(const Product& p, RegisterBlock block, Val column, int spare, int64_t panels) {
   Code& code = column.code();
   // Too few rows leave the multipliers idle, so a short last block takes rows from the one before.
   int64_t rest = p.rows % block.rows;
@@ -55,13 +82,14 @@ void emit_panel(const Product& p, RegisterBlock block, Val column, int spare) {
     rest += block.rows;
     rest_rows = static_cast<int>(rest / 2);
   }
-  const auto emit_rows = [&](int64_t begin, int64_t end) {
-    code.loop(code.index(begin), code.index(end), block.rows,
-              [&](Val row) { emit_block(p, block, row, column, spare); });
-  };
-  emit_rows(0, p.rows - rest);
+  const int64_t blocks = (p.rows - rest) / block.rows;
+  code.loop(code.index(0), code.index(blocks), 1, [&](Val i) {
+    if (panels > 0) prefetch_share(p, column / block.columns() * blocks + i, panels * blocks);
+    emit_block(p, block, i * block.rows, column, spare);
+  });
   block.rows = rest_rows;
-  emit_rows(p.rows - rest, p.rows);
+  code.loop(code.index(p.rows - rest), code.index(p.rows), block.rows,
+            [&](Val row) { emit_block(p, block, row, column, spare); });
 }
 
 void emit_product(const Product& p, Ty element) {
@@ -69,16 +97,16 @@ void emit_product(const Product& p, Ty element) {
   RegisterBlock block = choose_register_block(code.target(), element, p.columns);
   const int64_t whole = p.columns - p.columns % block.columns();
   code.loop(code.index(0), code.index(whole), block.columns(),
-            [&](Val column) { emit_panel(p, block, column, 0); });
+            [&](Val column) { emit_panel(p, block, column, 0, whole / block.columns()); });
   if (whole == p.columns) return;
   const int rest = static_cast<int>(p.columns - whole);
   block.vectors = (rest + block.vector.lanes - 1) / block.vector.lanes;
-  emit_panel(p, block, code.index(whole), block.columns() - rest);
+  emit_panel(p, block, code.index(whole), block.columns() - rest, 0);
 }
 
 }  // namespace
 
-void emit_dot(Context& context, const tile::Op& op) {
+void emit_dot(Context& context, const tile::Op& op, const std::vector<Forecast>& prefetches) {
   Code& code = context.code;
   const tile::Type& type = context.type(op.results[0]);
   const tile::Shape& left = context.type(op.operands[0]).shape;
@@ -93,10 +121,11 @@ void emit_dot(Context& context, const tile::Op& op) {
     const auto matrix = [&](Val buffer, int64_t elements) {
       return code.offset(buffer, batch * (elements * element_bytes(type)));
     };
-    emit_product({rows, columns, depth, matrix(context[op.operands[0]], rows * depth),
-                  matrix(context[op.operands[1]], depth * columns),
-                  matrix(context[op.operands[2]], rows * columns), matrix(out, rows * columns)},
-                 register_type(type));
+    emit_product(
+        {rows, columns, depth, matrix(context[op.operands[0]], rows * depth),
+         matrix(context[op.operands[1]], depth * columns),
+         matrix(context[op.operands[2]], rows * columns), matrix(out, rows * columns), prefetches},
+        register_type(type));
   });
   context[op.results[0]] = out;
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "cpu/context.h"
+#include "cpu/prefetch.h"
 
 namespace tilefuse::cpu {
 
 /// A Dot whose operands are in buffers.
-void emit_dot(Context& context, const tile::Op& op);
+void emit_dot(Context& context, const tile::Op& op, const std::vector<Forecast>& prefetches);
 
 }  // namespace tilefuse::cpu

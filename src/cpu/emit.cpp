@@ -32,7 +32,7 @@ bool reads_shared_memory(const Op& op) {
 class KernelEmitter {
  public:
   KernelEmitter(Context& context, const Plan& plan)
-      : context_(context), code_(context.code), plan_(plan) {
+      : context_(context), code_(context.code), plan_(plan), prefetcher_(context, plan) {
     context.emit_block = [this](const Block& block, const Vals& args) {
       for (size_t i = 0; i < args.size(); ++i) context_[block.args[i]] = args[i];
       emit_steps(block);
@@ -53,12 +53,9 @@ class KernelEmitter {
     emit_programs(kernel.body.blocks.front());
     code_.return_value(code_.index(abi::kDone));
 
-    const abi::Info info{abi::kVersion,
-                         std::ssize(kernel.params()),
-                         context_.storage.arena_bytes,
-                         context_.storage.work,
-                         context_.options.check_bounds,
-                         may_wait_};
+    const abi::Info info{
+        abi::kVersion,         std::ssize(kernel.params()),   context_.storage.arena_bytes,
+        context_.storage.work, context_.options.check_bounds, may_wait_};
     code_.data({reinterpret_cast<const char*>(&info), sizeof(info)}, abi::kInfoSymbol);
   }
 
@@ -69,7 +66,8 @@ class KernelEmitter {
     const auto quotient = [&](Val a, Val b) { return code_.binary(Binary::UDiv, a, b); };
     const Val rest = quotient(begin, grid_[0]);
     const Val z = quotient(rest, grid_[1]);
-    const std::array ids{Variable(begin - rest * grid_[0]), Variable(rest - z * grid_[1]), Variable(z)};
+    const std::array ids{Variable(begin - rest * grid_[0]), Variable(rest - z * grid_[1]),
+                         Variable(z)};
     code_.loop(begin, code_.param(2), 1, [&](Val program) {
       context_.program = program;
       for (size_t axis = 0; axis < ids.size(); ++axis) ids_[axis] = ids[axis].get();
@@ -87,7 +85,9 @@ class KernelEmitter {
   void emit_steps(const Block& block) {
     for (const Step& step : plan_.blocks.at(&block).steps) {
       if (step.op == nullptr) {
-        emit_nest(context_, plan_.nests[step.nest]);
+        const Nest& nest = plan_.nests[step.nest];
+        prefetcher_.observe(nest);
+        emit_nest(context_, nest, prefetcher_.forecasts(nest));
       } else if (!info(step.op->kind).terminator) {
         emit_op(*step.op);
       }
@@ -106,7 +106,7 @@ class KernelEmitter {
       case OpKind::For: return emit_for(op);
       case OpKind::While: return emit_while(op);
       case OpKind::If: return emit_if(op);
-      case OpKind::Dot: return emit_dot(context_, op);
+      case OpKind::Dot: return emit_dot(context_, op, prefetcher_.forecasts(op));
       case OpKind::Print: return emit_print(context_, op);
       case OpKind::Assert: return emit_assert(context_, op, x[0]);
       case OpKind::Barrier: return;
@@ -119,7 +119,8 @@ class KernelEmitter {
       case OpKind::Split:
         for (size_t i = 0; i < op.results.size(); ++i) {
           const Ty type = register_type(context_.type(op.results[i]));
-          context_[op.results[i]] = load_scratch(type, code_.offset(x[0], i * type.element_bytes()));
+          context_[op.results[i]] =
+              load_scratch(type, code_.offset(x[0], i * type.element_bytes()));
         }
         return;
       default: break;
@@ -186,20 +187,25 @@ class KernelEmitter {
     return context_.type(value).is_tile() ? context_[value] : variables_.at(value.id).get();
   }
 
-  void emit_region(const Block& block, const std::vector<Transfer>& transfers, size_t first_arg = 0) {
-    for (size_t i = first_arg; i < block.args.size(); ++i) context_[block.args[i]] = current(block.args[i]);
+  void emit_region(const Block& block, const std::vector<Transfer>& transfers,
+                   size_t first_arg = 0) {
+    for (size_t i = first_arg; i < block.args.size(); ++i)
+      context_[block.args[i]] = current(block.args[i]);
     emit_steps(block);
     hand_on(block.ops.back(), transfers);
     for (const Value value : plan_.blocks.at(&block).borrowed) context_[value] = {};
   }
 
   void close_loop(const Op& op) {
-    for (size_t i = 0; i < op.results.size(); ++i) context_[op.results[i]] = current(loop_state(op, i));
+    for (size_t i = 0; i < op.results.size(); ++i)
+      context_[op.results[i]] = current(loop_state(op, i));
   }
 
   void emit_if(const Op& op) {
     const std::vector<Transfer> transfers = open(op);
-    const auto side = [&](int i) { return [&, i] { emit_region(op.regions[i].blocks[0], transfers); }; };
+    const auto side = [&](int i) {
+      return [&, i] { emit_region(op.regions[i].blocks[0], transfers); };
+    };
     code_.when(context_[op.operands[0]], side(0), side(1));
     for (const Value result : op.results) context_[result] = current(result);
   }
@@ -283,7 +289,8 @@ class KernelEmitter {
   void check_waiting(const Op& op) {
     const Polling loop = polling_.back();
     polling_.pop_back();
-    const Val idle = select(equal(loop.seen.get(), loop.seen_before.get()), loop.idle_trips.get() + 1, 0);
+    const Val idle =
+        select(equal(loop.seen.get(), loop.seen_before.get()), loop.idle_trips.get() + 1, 0);
     loop.idle_trips.set(idle);
     loop.seen_before.set(loop.seen.get());
     loop.seen.set(code_.index(0));
@@ -292,8 +299,10 @@ class KernelEmitter {
       const Val gives_up = code_.call(wait, kI64, {context_.frame(), idle / kPollsPerCall});
       const std::string message =
           cat("a loop waits for a program that is not running; on a CPU, only as many programs run "
-              "at once as there are threads", describe_place(context_.module, op.location));
-      context_.fail_if(differ(gives_up, 0), {ErrorKind::Runtime, message}, [&] { context_.blame_program(); });
+              "at once as there are threads",
+              describe_place(context_.module, op.location));
+      context_.fail_if(differ(gives_up, 0), {ErrorKind::Runtime, message},
+                       [&] { context_.blame_program(); });
     };
     code_.when(equal(idle % kPollsPerCall, kPollsPerCall - 1), ask_runtime, {}, Odds::Unlikely);
   }
@@ -301,6 +310,7 @@ class KernelEmitter {
   Context& context_;
   Code& code_;
   const Plan& plan_;
+  Prefetcher prefetcher_;
   std::array<Val, 3> grid_;
   std::array<Val, 3> ids_;
   std::map<int, Variable> variables_;

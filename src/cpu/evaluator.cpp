@@ -34,7 +34,9 @@ Lanes arithmetic(Binary op, Val value, const Lanes& a, const Lanes& b) {
   return {value};
 }
 
-Lanes add(const Lanes& a, const Lanes& b) { return arithmetic(Binary::Add, a.value + b.value, a, b); }
+Lanes add(const Lanes& a, const Lanes& b) {
+  return arithmetic(Binary::Add, a.value + b.value, a, b);
+}
 
 Lanes scale(const Lanes& a, Val factor) {
   if (factor.known() == 0) return {factor};
@@ -74,7 +76,8 @@ Lanes compute_lanes(Context& context, const Op& op, const std::vector<Lanes>& x)
     case OpKind::MulI: return arithmetic(Binary::Mul, value, x[0], x[1]);
     case OpKind::ExtSI:
       return x[0].first ? Lanes{value, convert(x[0].first, value.type()), x[0].step} : Lanes{value};
-    case OpKind::Bitcast: return type.is_pointer() ? Lanes{value, x[0].first, x[0].step} : Lanes{value};
+    case OpKind::Bitcast:
+      return type.is_pointer() ? Lanes{value, x[0].first, x[0].step} : Lanes{value};
     case OpKind::Select:
       // As in wrapping a negative index, once for a whole row.
       if (x[0].is_uniform() && x[1].first && x[2].first) {
@@ -125,7 +128,8 @@ Val Evaluator::position(int coordinate) const {
 }
 
 Index Evaluator::pinned(Index index, int coordinate, Val position) {
-  std::ranges::replace(index, coordinate, add_coordinate({{position}, position.is_constant() ? 0 : depth()}));
+  std::ranges::replace(index, coordinate,
+                       add_coordinate({{position}, position.is_constant() ? 0 : depth()}));
   return index;
 }
 
@@ -255,7 +259,8 @@ Evaluator::Element Evaluator::rearranged(const Op& op, Value value, const Index&
       return Lanes{min(max(inside, 0), length - 1)};
     });
   };
-  const auto either = [&](const Element& position, int64_t limit, const Element& a, const Element& b) {
+  const auto either = [&](const Element& position, int64_t limit, const Element& a,
+                          const Element& b) {
     return combine({position, a, b}, [&] {
       return Lanes{select(position.lanes.value < limit, a.lanes.value, b.lanes.value)};
     });
@@ -277,13 +282,15 @@ Evaluator::Element Evaluator::rearranged(const Op& op, Value value, const Index&
       const Element position = flat_position(context_.type(value).shape, index);
       const int64_t half = *static_size(shape);
       const Value second = op.operands[1];
-      return either(position, half, read(source, clamped(position, 0, code_.index(half))),
-                    read(second, clamped(position, half, context_.elements(context_.type(second).shape))));
+      return either(
+          position, half, read(source, clamped(position, 0, code_.index(half))),
+          read(second, clamped(position, half, context_.elements(context_.type(second).shape))));
     }
     default: {
       const int64_t axis = op.attrs.integer("axis");
       Index from = index;
-      from[axis] = add_coordinate(clamped(element(op.operands[1], index), 0, context_.length(shape[axis])));
+      from[axis] =
+          add_coordinate(clamped(element(op.operands[1], index), 0, context_.length(shape[axis])));
       return element(source, from);
     }
   }
@@ -332,7 +339,29 @@ Evaluator::Element Evaluator::read(Value tile, const Element& position) {
 
 Val Evaluator::address(Val buffer, const tile::Type& type, const Index& index) {
   const Lanes position = flat_position(type.shape, index).lanes;
-  return code_.offset(buffer, (position.first ? position.first : position.value) * element_bytes(type));
+  return code_.offset(buffer,
+                      (position.first ? position.first : position.value) * element_bytes(type));
+}
+
+AddressGrid measure_addresses(Context& context, Value pointers) {
+  Code& code = context.code;
+  const tile::Type& type = context.type(pointers);
+  const Index natural = natural_index(type.shape);
+  const auto loops = static_cast<int>(loop_shape(type.shape).size());
+  Evaluator evaluator(context, loops);
+  const auto address = [&](int stepped) {
+    Index index = natural;
+    for (int c = 0; c < loops; ++c) index = evaluator.pinned(index, c, code.index(c == stepped));
+    return bitcast(evaluator.lanes(pointers, index).value, kI64);
+  };
+
+  AddressGrid grid{address(kZero), {}};
+  for (int c = 0; c < loops; ++c) {
+    const auto slope = context.analysis.slope(pointers, natural, c);
+    grid.strides.push_back(slope ? code.index(*slope * element_bytes(type.pointee()))
+                                 : address(c) - grid.start);
+  }
+  return grid;
 }
 
 }  // namespace tilefuse::cpu

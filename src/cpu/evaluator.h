@@ -76,4 +76,12 @@ class Evaluator {
   std::set<Site> assumed_;
 };
 
+/// A tile of pointers as I64s: its first address, and the bytes to the next one along each loop.
+struct AddressGrid {
+  Val start;
+  Vals strides;
+};
+
+AddressGrid measure_addresses(Context& context, tile::Value pointers);
+
 }  // namespace tilefuse::cpu

@@ -33,12 +33,14 @@ bool takes_one_element_at_a_time(const Analysis& analysis, const Root& root, int
   return root.op != nullptr && !is_a(root, OpKind::Store) && !is_a(root, OpKind::Assert);
 }
 
-/// A vector holds as many lanes as a register holds floats. The body of a light nest takes several
-/// at once, for the sake of loop overhead and of a reduction's latency.
+/// A vector holds as many lanes as a register holds floats. The body takes several at once to
+/// hide the latency of a reduction or a polynomial, unless it is long enough to do so by itself.
 Widths choose_widths(Context& context, const Nest& nest) {
   const Analysis& analysis = context.analysis;
   const int inner = static_cast<int>(nest.shape.size()) - 1;
-  const auto serial = [&](const Root& root) { return takes_one_element_at_a_time(analysis, root, inner); };
+  const auto serial = [&](const Root& root) {
+    return takes_one_element_at_a_time(analysis, root, inner);
+  };
   if (nest.shape.empty() || std::ranges::any_of(nest.roots, serial)) return {1, 1};
 
   int cost = 0;
@@ -60,7 +62,8 @@ Widths choose_widths(Context& context, const Nest& nest) {
   }
   visit_tiles(analysis, inputs, [&](Value value, const Index& index) {
     if (std::ranges::count(index, inner) == 0) return false;
-    const auto last = std::ranges::find_if(index.rbegin(), index.rend(), [](int c) { return c != kZero; });
+    const auto last =
+        std::ranges::find_if(index.rbegin(), index.rend(), [](int c) { return c != kZero; });
     if (context[value]) {
       irregular |= *last != inner;
       ++cost;
@@ -76,12 +79,10 @@ Widths choose_widths(Context& context, const Nest& nest) {
     return true;
   });
 
-  int vectors = 1;
-  if (!irregular && accumulator_words > 0) {
-    vectors = cost <= 12 && accumulator_words == 1 ? 4 : cost <= 32 && accumulator_words <= 4 ? 2 : 1;
-  } else if (!irregular && cost <= 12) {
-    vectors = 2;
-  }
+  int vectors = irregular ? 1 : cost <= 48 ? 4 : cost <= 128 ? 2 : 1;
+  if (accumulator_words == 0 && cost <= 12) vectors = std::min(vectors, 2);
+  while (vectors > 1 && 2 * vectors * accumulator_words > context.code.target().vector_registers())
+    vectors /= 2;
   int lanes = context.code.target().vector_bytes() / 4;
   if (const tile::Dim length = nest.shape.back(); !tile::is_dynamic(length)) {
     lanes = static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(length)));
@@ -92,10 +93,12 @@ Widths choose_widths(Context& context, const Nest& nest) {
 
 class NestEmitter {
  public:
-  NestEmitter(Context& context, const Nest& nest, Widths widths)
+  NestEmitter(Context& context, const Nest& nest, Widths widths,
+              std::vector<Forecast> prefetches = {})
       : context_(context),
         code_(context.code),
         nest_(nest),
+        prefetches_(std::move(prefetches)),
         evaluator_(context, static_cast<int>(nest.shape.size())),
         state_{context, evaluator_, nest, widths.lanes, widths.body_lanes} {
     for (const Root& root : nest.roots) emitters_.push_back(make_root_emitter(state_, root));
@@ -107,7 +110,8 @@ class NestEmitter {
     for (const auto& emitter : emitters_) emitter->begin();
     if (!nest_.checks.empty()) state_.stores_directly = test_overlaps(context_, nest_);
     Val has_elements = code_.boolean(true);
-    for (const tile::Dim dim : nest_.shape) has_elements = has_elements & (context_.length(dim) > 0);
+    for (const tile::Dim dim : nest_.shape)
+      has_elements = has_elements & (context_.length(dim) > 0);
     code_.when(has_elements, [&] { nest_.shape.empty() ? emit_trip({1, false}) : emit_loop(0); });
     for (const auto& emitter : emitters_) emitter->end();
     return state_.stores_directly;
@@ -177,11 +181,13 @@ class NestEmitter {
       bounds.body_end = min(bounds.body_end, bounds.dead_begin);
       for (const size_t root : *dead_roots) {
         for (const Value input : nest_.roots[root].inputs()) {
-          last_inputs_[root].emplace_back(code_.zero(register_type(context_.type(input)).with_lanes(lanes)));
+          last_inputs_[root].emplace_back(
+              code_.zero(register_type(context_.type(input)).with_lanes(lanes)));
         }
       }
     }
-    if (state_.stores_directly) bounds.body_end = select(state_.stores_directly, bounds.body_end, 0);
+    if (state_.stores_directly)
+      bounds.body_end = select(state_.stores_directly, bounds.body_end, 0);
 
     evaluator_.descend([&] { emit_body_and_edges(bounds, stop); });
 
@@ -189,10 +195,22 @@ class NestEmitter {
     code_.when(stop < length, [&] {
       for (const auto& [root, variables] : last_inputs_) {
         Vals repeated;
-        for (const Variable& last : variables) repeated.push_back(code_.extract(last.get(), lanes - 1));
+        for (const Variable& last : variables)
+          repeated.push_back(code_.extract(last.get(), lanes - 1));
         emitters_[root]->emit_repeated(repeated, stop);
       }
     });
+  }
+
+  Vals forecast_rows() const {
+    Vals rows;
+    for (const Forecast& forecast : prefetches_) {
+      Val row = forecast.start;
+      for (int c = 0; c < state_.inner(); ++c)
+        row = code_.offset(row, evaluator_.position(c) * forecast.strides[c]);
+      rows.push_back(row);
+    }
+    return rows;
   }
 
   void emit_body_and_edges(const RowSplit::Bounds& bounds, Val stop) {
@@ -200,6 +218,7 @@ class NestEmitter {
     const int body_lanes = state_.body_lanes;
     const Val length = context_.length(nest_.shape.back());
     const Variable position(code_.index(0));
+    const Vals prefetched_rows = forecast_rows();
     const auto emit_body = [&] {
       const Val begin = position.get();
       const Val start = split_->has_lower_bounds() ? begin : code_.index(0);
@@ -207,6 +226,12 @@ class NestEmitter {
       evaluator_.assume(split_->comparisons());
       code_.loop(start, end, body_lanes, [&](Val at) {
         evaluator_.set_position(state_.inner(), at, body_lanes);
+        for (size_t i = 0; i < prefetches_.size(); ++i) {
+          const int bytes = prefetches_[i].element_bytes;
+          for (int line = 0; line < body_lanes * bytes; line += Prefetcher::kLineBytes) {
+            code_.prefetch(code_.offset(prefetched_rows[i], at * bytes + line));
+          }
+        }
         emit_trip({body_lanes, true});
       });
       evaluator_.assume({});
@@ -261,6 +286,7 @@ class NestEmitter {
   Context& context_;
   Code& code_;
   const Nest& nest_;
+  std::vector<Forecast> prefetches_;
   Evaluator evaluator_;
   NestState state_;
   std::vector<std::unique_ptr<RootEmitter>> emitters_;
@@ -271,7 +297,8 @@ class NestEmitter {
 /// Makes a store whose values have waited in a buffer.
 void emit_deferred_store(Context& context, const Nest& nest, const Op& store) {
   const Value value = store.operands[1];
-  const Val waiting = context.allocate(context.storage.of_deferred_store.at(&store), context.type(value));
+  const Val waiting =
+      context.allocate(context.storage.of_deferred_store.at(&store), context.type(value));
   const Val before = std::exchange(context[value], waiting);
   const Nest copy{nest.shape, {{&store}}};
   NestEmitter(context, copy, {1, 1}).emit();
@@ -280,9 +307,9 @@ void emit_deferred_store(Context& context, const Nest& nest, const Op& store) {
 
 }  // namespace
 
-void emit_nest(Context& context, const Nest& nest) {
+void emit_nest(Context& context, const Nest& nest, const std::vector<Forecast>& prefetches) {
   if (nest.roots.empty()) return;
-  const Val stored = NestEmitter(context, nest, choose_widths(context, nest)).emit();
+  const Val stored = NestEmitter(context, nest, choose_widths(context, nest), prefetches).emit();
   if (!stored) return;
   const auto store_late = [&] {
     for (const Root& root : nest.roots) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cpu/context.h"
+#include "cpu/prefetch.h"
 
 namespace tilefuse::cpu {
 
-void emit_nest(Context& context, const Nest& nest);
+void emit_nest(Context& context, const Nest& nest, const std::vector<Forecast>& prefetches);
 
 }  // namespace tilefuse::cpu

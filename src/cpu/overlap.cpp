@@ -18,25 +18,14 @@ struct Footprint {
 };
 
 Footprint footprint_of(Context& context, tile::Value pointers) {
-  Code& code = context.code;
   const tile::Type& type = context.type(pointers);
   const tile::Shape loops = loop_shape(type.shape);
-  const int rank = static_cast<int>(loops.size());
-  Evaluator evaluator(context, rank);
-  const auto address = [&](int stepped) {
-    Index index = natural_index(type.shape);
-    for (int c = 0; c < rank; ++c) index = evaluator.pinned(index, c, code.index(c == stepped));
-    return bitcast(evaluator.lanes(pointers, index).value, kI64);
-  };
-
-  const Val start = address(kZero);
+  const auto [start, strides] = measure_addresses(context, pointers);
   const int bytes = element_bytes(type.pointee());
-  Footprint footprint{start, {}, start, start + bytes, code.boolean(true), bytes};
-  for (int c = rank - 1; c >= 0; --c) {
-    const bool is_unit = context.analysis.slope(pointers, natural_index(type.shape), c) == 1;
-    const Val stride = is_unit ? code.index(bytes) : address(c) - start;
+  Footprint footprint{start, strides, start, start + bytes, context.code.boolean(true), bytes};
+  for (size_t c = loops.size(); c-- > 0;) {
+    const Val stride = strides[c];
     const Val reach = stride * (loops[c] - 1);
-    footprint.strides.push_back(stride);
     footprint.distinct = footprint.distinct & (abs(stride) >= footprint.end - footprint.begin);
     footprint.begin = footprint.begin + min(reach, 0);
     footprint.end = footprint.end + max(reach, 0);
@@ -50,7 +39,8 @@ Val test_overlaps(Context& context, const Nest& nest) {
   std::map<int, Footprint> footprints;
   const auto footprint = [&](const tile::Op* access) -> const Footprint& {
     const tile::Value pointers = access->operands[0];
-    if (!footprints.contains(pointers.id)) footprints[pointers.id] = footprint_of(context, pointers);
+    if (!footprints.contains(pointers.id))
+      footprints[pointers.id] = footprint_of(context, pointers);
     return footprints[pointers.id];
   };
 

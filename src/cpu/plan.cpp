@@ -234,7 +234,8 @@ class BlockPlanner {
     const size_t loops = loop_shape(type(values[0]).shape).size();
     visit_tiles(analysis_, values, [&](Value value, const Index& index) {
       const Op* op = recipe(value);
-      if (op != nullptr && op->kind == OpKind::Load) loads.push_back({op, is_aligned(index, loops)});
+      if (op != nullptr && op->kind == OpKind::Load)
+        loads.push_back({op, is_aligned(index, loops)});
       return op != nullptr;
     });
     return loads;
@@ -305,7 +306,8 @@ class BlockPlanner {
   /// Makes `value` cheap to compute any number of times, whatever is written meanwhile.
   void settle(Value value) {
     const Op* op = recipe(value);
-    if (op == nullptr || (!cost_exceeds(value, kRecomputeCost) && loads_of({value}).empty())) return;
+    if (op == nullptr || (!cost_exceeds(value, kRecomputeCost) && loads_of({value}).empty()))
+      return;
     if (!is_addressing(analysis_, *op)) return keep(value);
     for (const Value operand : op->operands) settle(operand);
   }
@@ -341,10 +343,7 @@ class BlockPlanner {
       plan_.nests[computed_in_[value.id]].roots.push_back({nullptr, value});
     }
     kept_in_[value.id] = computed_in_[value.id];
-    const Op* op = analysis_.definition(value);
-    if (op < block_.ops.data() || op >= block_.ops.data() + block_.ops.size()) {
-      result_.borrowed.push_back(value);
-    }
+    if (!is_in(block_, analysis_.definition(value))) result_.borrowed.push_back(value);
   }
 
   // The open nest.
