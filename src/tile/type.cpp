@@ -82,8 +82,9 @@ std::ostream& operator<<(std::ostream& out, const Type& type) {
   }
   for (int i = 0; i < type.pointer_depth; ++i) out << "!tt.ptr<";
   out << name_of(type.scalar);
-  for (int i = 0; i < type.pointer_depth + type.is_tile(); ++i) out << '>';
-  return out;
+  for (int i = 1; i < type.pointer_depth; ++i) out << '>';
+  if (!type.address_space.empty()) out << ", " << type.address_space;
+  return out << (type.is_pointer() ? ">" : "") << (type.is_tile() ? ">" : "");
 }
 
 }  // namespace tilefuse::tile

@@ -55,13 +55,17 @@ struct Type {
   /// The text of a type that is only carried through, such as a tensor descriptor's. If it is
   /// set, the other fields mean nothing.
   std::string opaque = {};
+  /// Of the outermost pointer, as TTIR spells it. Empty unless it is special, as for `tl.const`.
+  std::string address_space = {};
 
   bool is_tile() const { return !shape.empty(); }
   bool is_pointer() const { return pointer_depth > 0; }
   int rank() const { return static_cast<int>(shape.size()); }
-  Type element() const { return {scalar, pointer_depth}; }
+  Type element() const { return with_shape({}); }
   Type pointee() const { return {scalar, pointer_depth - 1, shape}; }
-  Type with_shape(Shape other) const { return {scalar, pointer_depth, std::move(other)}; }
+  Type with_shape(Shape other) const {
+    return {scalar, pointer_depth, std::move(other), {}, address_space};
+  }
   Type with_scalar(Scalar other) const { return {other, 0, shape}; }
   bool operator==(const Type&) const = default;
 };

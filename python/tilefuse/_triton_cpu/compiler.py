@@ -88,6 +88,9 @@ class CpuBackend(BaseBackend):  # type: ignore[misc]
         for name in sorted(frontend.gpu_option_names()):
             given = options.get(name)
             setattr(parsed, name, getattr(parsed, name, None) if given is None else given)
+        # It means nothing here, but a test on a CPU should fail where a GPU's launch would.
+        if parsed.num_warps <= 0 or parsed.num_warps & (parsed.num_warps - 1):
+            raise AssertionError("num_warps must be a power of 2")  # The type that Triton raises.
         parsed.enable_fp_fusion = frontend.fuses_multiply_add(options.get("enable_fp_fusion"))
         return parsed
 

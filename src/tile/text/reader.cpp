@@ -41,7 +41,14 @@ std::optional<Type> known_type(std::string_view text) {
     }
     if (type.shape.empty()) return std::nullopt;
   }
-  while (strip(text, "!tt.ptr<", ">")) ++type.pointer_depth;
+  while (strip(text, "!tt.ptr<", ">")) {
+    if (++type.pointer_depth > 1) continue;
+    if (const size_t comma = text.rfind(", ");
+        comma != std::string_view::npos && !text.ends_with('>')) {
+      type.address_space = text.substr(comma + 2);
+      text = text.substr(0, comma);
+    }
+  }
   const auto scalar = scalar_named(text);
   if (!scalar) return std::nullopt;
   type.scalar = *scalar;

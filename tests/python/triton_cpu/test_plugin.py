@@ -58,6 +58,8 @@ def test_gpu_options_are_accepted_and_others_are_not():
     assert out.tolist() == list(range(10))
     with pytest.raises(KeyError, match="num_wraps"):
         fill[(1,)](out, 10, BLOCK=16, num_wraps=4)
+    with pytest.raises(AssertionError, match="power of 2"):
+        fill[(1,)](out, 10, BLOCK=16, num_warps=3)
 
 
 def test_grids():

@@ -3,26 +3,27 @@
 import pytest
 import triton
 import triton.language as tl
-from tilefuse import _core
-from tilefuse._triton_compat.frontend import CPU_TARGET, ttir_of
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.language.extra import libdevice
 
+from tilefuse import _core
+from tilefuse._triton_compat.frontend import CPU_TARGET, ttir_of
+
 HOPPER = GPUTarget("cuda", 90, 32)
-SIGNATURE = {"f": "*fp32", "i": "*i32", "b": "*fp8e5", "n": "i32"}
+SIGNATURE = {"f": "*fp32", "i": "*i32", "b": "*fp8e5", "n": "i32", "c": "*kfp32"}
 HAS_ATOMIC_LOAD = tl.constexpr(hasattr(tl, "atomic_load"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @triton.jit
-def arithmetic(f, i, b, n):
+def arithmetic(f, i, b, n, c):
     r = tl.max_contiguous(tl.multiple_of(tl.arange(0, 16) + tl.num_programs(1), 16), 16)
     x = tl.load(f + r, r < n, float("-inf"), cache_modifier=".cg", eviction_policy="evict_last")
     k = tl.load(i + r, volatile=True)
     y = libdevice.tanh(x) + tl.clamp(x, 0.1, 1e30, tl.PropagateNan.ALL) + tl.div_rn(x, 3.0)
-    y += tl.fma(x, -x, tl.sqrt_rn(x)) + tl.where(k > 2, tl.erf(x), float("nan"))
+    y += tl.fma(tl.load(c + r), -x, tl.sqrt_rn(x)) + tl.where(k > 2, tl.erf(x), float("nan"))
     y += (x.to(tl.float16, "rtz") + 0.1).to(tl.bfloat16) + k.to(tl.float32, bitcast=True)
     tl.store(f + r, y, r < n, cache_modifier=".wb")
     tl.store(b + r, (tl.load(b + r).to(tl.float32) % x).to(tl.float8e5))
@@ -36,7 +37,7 @@ def two_results(i, x):
 
 
 @triton.jit
-def control(f, i, b, n):
+def control(f, i, b, n, c):
     if tl.program_id(0) == n:
         return
     total, step = two_results(i, n)
@@ -53,7 +54,7 @@ def control(f, i, b, n):
 
 
 @triton.jit
-def effects(f, i, b, n):
+def effects(f, i, b, n, c):
     r = tl.arange(0, 16)
     tl.atomic_add(i + r, r, mask=r < n, sem="relaxed")
     tl.atomic_cas(i, 0, 1, scope="cta")
@@ -81,7 +82,7 @@ def smaller_or_double(a, b):
 
 
 @triton.jit
-def whole_tiles(f, i, b, n):
+def whole_tiles(f, i, b, n, c):
     r = tl.arange(0, 16)
     k = tl.load(i + r)
     m = tl.load(f + r[:, None] * 16 + r[None, :])
@@ -100,7 +101,7 @@ def whole_tiles(f, i, b, n):
 
 
 @triton.jit
-def gpu_only(f, i, b, n):
+def gpu_only(f, i, b, n, c):
     r = tl.arange(0, 16)
     ptx = tl.inline_asm_elementwise("add.s32 $0, $1, %laneid;", "=r,r", [r], tl.int32, True, 1)
     tl.store(i + r, ptx)
