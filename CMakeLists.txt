@@ -68,8 +68,11 @@ if(TILEFUSE_PYTHON)
   target_link_libraries(_core PRIVATE plan)
   # Triton carries another LLVM into the same process, so none of ours may be visible.
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+  add_custom_command(TARGET _core POST_BUILD WORKING_DIRECTORY $<TARGET_FILE_DIR:_core>
+                     COMMAND ${Python_EXECUTABLE} -P -m nanobind.stubgen -q -i . -m _core -o _core.pyi)
   if(SKBUILD)
     install(TARGETS _core LIBRARY DESTINATION tilefuse)
+    install(FILES $<TARGET_FILE_DIR:_core>/_core.pyi DESTINATION tilefuse)
   else()
     set_target_properties(_core PROPERTIES
                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilefuse)

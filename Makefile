@@ -43,7 +43,7 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest $(ARGS)
 
-lint: configure  ## Run ruff, clang-format, mypy and clang-tidy.
+lint: build  ## Run ruff, clang-format, mypy and clang-tidy.
 	$(PYTHON) -m ruff format --check --quiet
 	$(PYTHON) -m ruff check --quiet
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)

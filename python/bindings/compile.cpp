@@ -11,8 +11,9 @@ namespace tilefuse::bindings {
 namespace {
 
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
-                   nb::object fallback, bool strict, int threads, const nb::object& observe) {
-  plan::Options options{.strict = strict, .threads = threads};
+                   nb::object fallback, bool strict, int threads, bool gpu_schedules,
+                   const nb::object& observe) {
+  plan::Options options{.strict = strict, .threads = threads, .gpu_schedules = gpu_schedules};
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -32,8 +33,11 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
 
 void bind_compile(nb::module_& module) {
   using namespace nb::literals;
-  module.def("compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(),
-             "strict"_a, "threads"_a, "observe"_a = nb::none());
+  module.def(
+      "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
+      "threads"_a, "gpu_schedules"_a, "observe"_a.none(),
+      nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
+              "bool, threads: int, gpu_schedules: bool, observe: object) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

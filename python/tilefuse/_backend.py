@@ -27,8 +27,13 @@ def backend(
     return tracing.trace_to_aten(module, example_inputs, lambda aten: compile_aten(aten, resolved))
 
 
-def compile_aten(module: GraphModule, options: _options.Options) -> tracing.Compiled:
-    """Compiles a functional graph of ATen ops into a function from a list to a list."""
+def compile_aten(
+    module: GraphModule, options: _options.Options, *, gpu_schedules: bool = False
+) -> tracing.Compiled:
+    """Compiles a functional graph of ATen ops into a function from a list to a list.
+
+    With `gpu_schedules`, CPU tensors are given the kernels that a GPU would be.
+    """
     imported = Importer(module)
     executable = _core.compile(
         imported.graph,
@@ -36,6 +41,7 @@ def compile_aten(module: GraphModule, options: _options.Options) -> tracing.Comp
         imported.fallbacks,
         strict=options.strict,
         threads=torch.get_num_threads(),
+        gpu_schedules=gpu_schedules,
         observe=_writer(options.dump, module) if options.dump else None,
     )
 

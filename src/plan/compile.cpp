@@ -71,7 +71,8 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
 
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
   fusion::split_reductions(*graph, [&](Device device) {
-    return device.is_cpu() ? schedule::cpu_limits(options.threads) : schedule::gpu_limits();
+    return options.schedules_for_gpu(device) ? schedule::gpu_limits()
+                                             : schedule::cpu_limits(options.threads);
   });
   checkpoint("split reductions");
 
@@ -80,7 +81,7 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
     if (options.observe && task.nest) options.observe("fuse", cat(*task.nest));
   }
 
-  ProgramBuilder builder(*graph);
+  ProgramBuilder builder(*graph, options);
   add_steps(builder, graph, tasks);
   runtime::Program program = builder.finish();
 

@@ -15,12 +15,13 @@ using Kind = schedule::Argument::Kind;
 // passed, and only says whether indices need 64 bits.
 class GeneratedSource final : public LaunchSource {
  public:
-  GeneratedSource(std::shared_ptr<const graph::Graph> graph, fusion::Nest nest, std::string name)
+  GeneratedSource(std::shared_ptr<const graph::Graph> graph, fusion::Nest nest, std::string name,
+                  bool on_gpu)
       : graph_(std::move(graph)),
         nest_(std::move(nest)),
         name_(std::move(name)),
-        kernel_(nest_.device.is_cpu() ? schedule::schedule_for_cpu(*graph_, nest_)
-                                      : schedule::schedule_for_gpu(*graph_, nest_, false)) {}
+        kernel_(on_gpu ? schedule::schedule_for_gpu(*graph_, nest_, false)
+                       : schedule::schedule_for_cpu(*graph_, nest_)) {}
 
   const schedule::Kernel& kernel() const { return kernel_; }
 
@@ -53,9 +54,9 @@ class GeneratedSource final : public LaunchSource {
 
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
                           const fusion::Nest& nest, runtime::Step step) {
-  const auto source = std::make_shared<GeneratedSource>(graph, nest, step.name);
+  const bool on_gpu = builder.options().schedules_for_gpu(nest.device);
+  const auto source = std::make_shared<GeneratedSource>(graph, nest, step.name, on_gpu);
   const schedule::Kernel& kernel = source->kernel();
-  const bool on_gpu = !nest.device.is_cpu();
 
   runtime::Launch launch{.device = nest.device};
   runtime::VariantKey expected;

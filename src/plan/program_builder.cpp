@@ -6,8 +6,8 @@ namespace tilefuse::plan {
 
 using runtime::Storage;
 
-ProgramBuilder::ProgramBuilder(const graph::Graph& graph)
-    : graph_(graph), buffers_(graph.tensors.size()) {
+ProgramBuilder::ProgramBuilder(const graph::Graph& graph, const Options& options)
+    : graph_(graph), options_(options), buffers_(graph.tensors.size()) {
   program_.object_count = graph.object_count;
   for (const graph::Value& value : graph.inputs) {
     program_.inputs.push_back(binding(value, Storage::Input));

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "plan/kernel_compiler.h"
+#include "plan/options.h"
 #include "runtime/program.h"
 #include "symbolic/tape_builder.h"
 
@@ -22,9 +23,10 @@ struct PlannedLaunch {
 /// from the first step that asks for it to the last, where "the step" is the next one to be added.
 class ProgramBuilder {
  public:
-  explicit ProgramBuilder(const graph::Graph& graph);
+  ProgramBuilder(const graph::Graph& graph, const Options& options);
 
   const graph::Graph& graph() const { return graph_; }
+  const Options& options() const { return options_; }
 
   runtime::Slot slot(const sym::Expr& expr) { return tape_.slot(expr); }
   runtime::ScalarRef scalar(const graph::Scalar& scalar);
@@ -46,6 +48,7 @@ class ProgramBuilder {
 
  private:
   const graph::Graph& graph_;
+  const Options& options_;
   runtime::Program program_;
   sym::TapeBuilder tape_;
   std::vector<std::optional<runtime::BufferId>> buffers_;  // By tensor.

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "support/device.h"
+
+namespace tilefuse::plan {
+
+struct Options {
+  /// Whether an op that would fall back to the host is an error.
+  bool strict = false;
+  /// How many CPU threads compile kernels, and later run them.
+  int threads = 1;
+  /// Gives CPU tensors the GPU's schedules too, so that their values can be checked with no GPU.
+  bool gpu_schedules = false;
+  /// If it is set, it is given the text of each stage, under the stage's name.
+  std::function<void(const std::string& stage, const std::string& text)> observe;
+
+  bool schedules_for_gpu(Device device) const { return gpu_schedules || !device.is_cpu(); }
+};
+
+}  // namespace tilefuse::plan

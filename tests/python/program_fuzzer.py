@@ -1,0 +1,253 @@
+"""Draws whole programs from a seed and compares Tilefuse with eager on them.
+
+    python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules]
+
+Inputs are small integers, so most values are exact in every dtype and must be equal. Ops that jump
+(comparisons, casts to integers, argmax) are only given such values.
+"""
+
+import argparse
+import math
+import random
+import sys
+import warnings
+
+import torch
+
+from tilefuse import _options
+from tilefuse._backend import compile_aten
+from tilefuse._torch_compat import tracing
+
+FLOATS = [torch.float32] * 4 + [torch.float64, torch.bfloat16, torch.float16]
+INTEGERS = [torch.int64, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
+LENGTHS = [1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67]
+LONG_LENGTHS = [300, 1025, 4096, 9001, 70001]
+MOST_ELEMENTS = 300_000
+NAMESPACE = {"torch": torch, "F": torch.nn.functional}
+
+EXACT = [
+    *["{a} + {b}", "{a} - {b}", "{a} * {b}", "torch.maximum({a}, {b})", "{a} + {b} * 2"],
+    *["-{a}", "{a}.abs()", "{a}.relu()", "{a} * 3 - 1", "{a}.clamp(-2, 3)", "{a}.clone()"],
+    *["{a}.sum({d})", "{a}.sum({d}, keepdim=True)", "{a}.amax({d}, keepdim=True)", "{a}.sum()"],
+    *["{a}.sum(({d}, {e}), keepdim=True)", "{a}.amin({d})", "{a}.cumsum({d})"],
+    *["{a} - {a}.amax({d}, keepdim=True)", "{a} * {a}.shape[{d}]", "{a} @ {b}.mT"],
+    *[
+        "{a}.flip({d})",
+        "{a}.roll({k}, {d})",
+        "{a}.tril({k})",
+        "{a}.triu({k})",
+        "{a}.repeat(2, 1, 2)",
+    ],
+    *["torch.cat([{a}, {b}], {d})", "torch.cat([{a}, {a} * 2, {b}, {a}, {a} + 1], {d})"],
+    *[
+        "torch.stack([{a}, {b}], {d})",
+        "F.pad({a}, ({k}, 2), value=3)",
+        "F.pad({a}, (1, 0, {k}, 1))",
+    ],
+    *["torch.full_like({a}, 2)", "{a} + torch.arange({a}.shape[-1], device={a}.device)"],
+    *["{a}.to({float})", "{a}.sort({d})[0]", "{a}.contiguous()"],
+]
+VIEWS = [
+    *["{a}.transpose({d}, {e})", "{a}.unsqueeze({d})", "{a}.flatten()", "{a}.flatten({d}, {e})"],
+    *["{a}[1:]", "{a}[..., :-1]", "{a}[..., ::2]", "{a}[:, 1::3]", "{a}.select({d}, -1)"],
+    *["{a}.unflatten({d}, (2, -1))", "{a}.unflatten({d}, (-1, 4))", "{a}.reshape(-1, 3)"],
+    *["{a}.chunk(2, {d})[-1]", "{a}.expand(3, *{a}.shape)", "{a}.diagonal({k}, {d}, {e})"],
+    *["{a}.unfold({d}, 2, 1)", "{a}.reshape({a}.shape[::-1])", "{a}[:0]"],
+]
+JUMPING = [
+    *["{a} > {b}", "{a} == {b}", "torch.where({a} > 0, {a}, {b})", "{a}.masked_fill({b} < 0, 1)"],
+    *["{a}.argmax({d})", "{a}.min({d}, keepdim=True)[1]", "({a} > 1).any({d})", "{a}.argmin()"],
+    *["{a} // 3", "{a} % 3", "{a}.long().to({integer})"],
+    "{a}.index_select({d}, {b}.flatten()[:9].long() % {a}.shape[{d}])",
+    "{a}.gather({d}, {b}.long() % {a}.shape[{d}])",
+    "{a}[{b}.long() % {a}.shape[0] - 1]",
+    "{a}[..., {b}.long() % {a}.shape[-1]]",
+]
+SMOOTH = [
+    *["{a}.float().softmax({d})", "{a}.float().sin()", "{a}.float().mean({d}, keepdim=True)"],
+    *["F.layer_norm({a}.float(), {a}.shape[-1:])", "{a}.float().var({d}, correction=0)"],
+    *["F.gelu({a}.float())", "{a}.float().log_softmax({d})", "{a}.float() / 3"],
+]
+MUTATIONS = [
+    *["{a}.add_({b}.clone())", "{a}.copy_({b}.clone())", "{a}.mul_(2)", "{a}.fill_(1)"],
+    *["{a}[1:] = {a}[:-1].clone()", "{a}[..., 0] = 4", "{a}.copy_({a}.flip({d}))"],
+    *["{a}.sub_({a}.amax({d}, keepdim=True))", "{a}[{a} > 1] = 0", "{a}.copy_({a}.mT.clone())"],
+    "{a}[torch.arange({a}.shape[0], device={a}.device).flip(0)] = {b}.to({a}.dtype).clone()",
+]
+
+
+def storage(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+def overlaps_itself(tensor):
+    places = torch.arange(tensor.untyped_storage().nbytes() // tensor.element_size())
+    return places.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
+
+
+class Program:
+    def __init__(self, seed, device):
+        self.seed, self.device = seed, device
+        self.random = draw = random.Random(seed)
+        self.dynamic = draw.random() < 0.3
+        self.shape = draw.choices(LENGTHS, k=draw.randint(1, 3))
+        if draw.random() < 0.2:
+            self.shape = [*self.shape[:2], draw.choice(LONG_LENGTHS)]
+            while math.prod(self.shape) > MOST_ELEMENTS:
+                self.shape.pop(0)
+            draw.shuffle(self.shape)
+        self.input_count = draw.randint(1, 3)
+        self.values = {f"x{i}": x for i, x in enumerate(self.inputs())}
+        self.inexact = set()  # Storages.
+        self.lines = []
+        wanted = draw.randint(2, 14)
+        for _ in range(20 * wanted):
+            if len(self.lines) < wanted:
+                self.try_line()
+        names = list(self.values)
+        self.outputs = sorted({names[-1], *draw.choices(names, k=draw.randint(0, 3))})
+
+    def inputs(self, growth=0):
+        draw = random.Random(self.seed)
+        generator = torch.Generator().manual_seed(self.seed)
+        tensors = []
+        for i in range(self.input_count):
+            shape = [n + growth * (n > 1) for n in self.shape]
+            if i > 0 and draw.random() < 0.4:
+                shape = [draw.choice([n, 1]) for n in shape][draw.randint(0, len(shape)) :]
+            order = draw.sample(range(len(shape)), len(shape))
+            gap = draw.choice([0, 0, 0, 1])
+            dtype = draw.choice(FLOATS + INTEGERS[:3])
+            x = torch.randint(-3, 4, [shape[k] + gap for k in order], generator=generator)
+            x = x.to(self.device, dtype)[tuple(slice(gap, None) for _ in order)]
+            x = x.permute([order.index(k) for k in range(len(shape))])
+            tensors.append(x if draw.random() < 0.4 else x.contiguous())
+        return tensors
+
+    def try_line(self):
+        draw, names = self.random, list(self.values)
+        a, b = (draw.choice(names[-2:] if draw.random() < 0.6 else names) for _ in range(2))
+        kind = draw.choices([EXACT, VIEWS, JUMPING, SMOOTH, MUTATIONS], [8, 6, 3, 2, 2])[0]
+        x, y, template = self.values[a], self.values[b], draw.choice(kind)
+        exact = not self.inexact & {storage(x), storage(y if "{b}" in template else x)}
+        narrowing = "{float}" in template or min(x.element_size(), y.element_size()) < 4
+        if not exact and (kind in (JUMPING, MUTATIONS) or narrowing):
+            return
+        if x.numel() * y.numel() > MOST_ELEMENTS and x.shape != y.shape and "{b}" in template:
+            return
+        if "{b}.long() % {a}.shape[" in template and x.numel() * y.numel() > 8 * MOST_ELEMENTS:
+            return
+        if kind is MUTATIONS and overlaps_itself(x):
+            return
+        rank = max(x.dim(), 1)
+        d, e = draw.randrange(-rank, rank), draw.randrange(-rank, rank)
+        types = {"float": draw.choice(FLOATS), "integer": draw.choice(INTEGERS)}
+        line = template.format(a=a, b=b, d=d, e=e, k=draw.randint(-1, 2), **types)
+        name = f"t{len(self.lines)}"
+        line = line if kind is MUTATIONS else f"{name} = {line}"
+        scope = dict(self.values)
+        try:
+            exec(line, dict(NAMESPACE), scope)
+        except (RuntimeError, IndexError, ValueError, TypeError, NotImplementedError):
+            return
+        if kind is not MUTATIONS:
+            result = scope[name]
+            if result.numel() > MOST_ELEMENTS or result.dim() > 5:
+                return
+            # Past this, sums round in an order that eager does not define.
+            if result.is_floating_point() and result.numel() and result.abs().max() > 200:
+                return
+            if kind is SMOOTH or not exact:
+                self.inexact.add(storage(result))
+            self.values[name] = result
+        self.lines.append(line)
+
+    def source(self):
+        parameters = ", ".join(f"x{i}" for i in range(self.input_count))
+        body = [*self.lines, f"return [{', '.join(self.outputs)}]"]
+        return "\n    ".join([f"def program({parameters}):", *body])
+
+    def function(self):
+        scope = dict(NAMESPACE)
+        exec(self.source(), scope)
+        return scope["program"]
+
+    def compare(self, backend):
+        torch._dynamo.reset()
+        eager = self.function()
+        compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
+        for growth in (0, 4) if self.dynamic else (0,):
+            expected_inputs, inputs = self.inputs(growth), self.inputs(growth)
+            try:
+                expected = eager(*expected_inputs) + expected_inputs
+            except (RuntimeError, IndexError):
+                assert growth, "it ran when it was drawn"
+                return
+            actual = compiled(*inputs) + inputs
+            names = self.outputs + [f"x{i}" for i in range(self.input_count)]
+            for name, got, want in zip(names, actual, expected, strict=True):
+                exact = storage(self.values[name]) not in self.inexact
+                tolerance = 0 if exact else 1e-4
+                scale = want.nan_to_num().abs().max().item() if want.numel() and not exact else 0
+                torch.testing.assert_close(
+                    got,
+                    want,
+                    rtol=0,
+                    atol=tolerance * (1 + scale),
+                    equal_nan=True,
+                    msg=lambda text, name=name: f"{name}: {text}",
+                )
+            assert sharing(actual) == sharing(expected), "other tensors share memory than in eager"
+
+
+def sharing(tensors):
+    return [[storage(a) == storage(b) for b in tensors if b.numel()] for a in tensors if a.numel()]
+
+
+def with_gpu_schedules(module, inputs, options=None):
+    """A back end that gives CPU tensors the kernels that a GPU would get."""
+    resolved = _options.resolve(options)
+    return tracing.trace_to_aten(
+        module, inputs, lambda aten: compile_aten(aten, resolved, gpu_schedules=True)
+    )
+
+
+def check(seed, device="cpu", backend="tilefuse"):
+    """Raises if Tilefuse is wrong. Returns False if PyTorch's own tracing already is."""
+    with warnings.catch_warnings(action="ignore"):
+        program = Program(seed, device)
+        try:
+            program.compare(backend)
+        except Exception as error:
+            try:
+                program.compare("aot_eager")
+            except Exception:
+                return False
+            layouts = [(x.dtype, tuple(x.shape), x.stride()) for x in program.inputs()]
+            error.add_note(f"seed {seed}, dynamic={program.dynamic}, {layouts}\n{program.source()}")
+            raise
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--gpu-schedules", action="store_true")
+    args = parser.parse_args()
+    backend = with_gpu_schedules if args.gpu_schedules else "tilefuse"
+    counts = {"agree": 0, "wrong": 0, "wrong under aot_eager too": 0}
+    for seed in range(args.first, args.first + args.count):
+        try:
+            agrees = check(seed, args.device, backend)
+            counts["agree" if agrees else "wrong under aot_eager too"] += 1
+        except Exception as error:
+            counts["wrong"] += 1
+            print(str(error)[:600], *getattr(error, "__notes__", [seed]), sep="\n", flush=True)
+    print(counts)
+    return 1 if counts["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
