@@ -7,6 +7,7 @@ import pytest
 import torch
 
 GPU_TESTS = Path(__file__).parent / "gpu"
+NO_GPU = "needs an NVIDIA GPU, and PyTorch finds none"
 
 # Seeded, and never timed: an example that compiles a kernel is slow only the first time.
 hypothesis.settings.register_profile("tilefuse", derandomize=True, deadline=None, database=None)
@@ -18,9 +19,19 @@ def pytest_collection_modifyitems(items):
         return
     for item in items:
         if item.path.is_relative_to(GPU_TESTS):
-            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and PyTorch finds none"))
+            item.add_marker(pytest.mark.skip(reason=NO_GPU))
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason=NO_GPU)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+def device(request):
+    """Runs a test on each device, with nothing compiled yet. `-k cuda` selects the GPU's runs."""
+    torch._dynamo.reset()
+    return request.param
