@@ -343,6 +343,7 @@ class OpChecker {
     require(rank >= 2 && a.size() == rank && b.size() == rank, "ranks differ or are too low");
     require(std::ranges::all_of(in_, holds_numbers), "operands must hold numbers");
     if (scaled) {
+      for (const Type& type : in_) require(type.shape.size() == rank, "ranks differ");
       one_of("lhs", {"e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "bf16", "fp16"});
       one_of("rhs", {"e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "bf16", "fp16"});
       return;

@@ -73,11 +73,20 @@ def simplify_for_cpu(module: Any) -> Any:
     return module
 
 
+@functools.cache
 def libdevice_map() -> dict[str, ModuleType]:
-    """Sends the portable libdevice to NVIDIA's, whose symbols the tile IR uses."""
+    """Sends the portable libdevice and AMD's to NVIDIA's, whose symbols the tile IR uses."""
     from triton.language.extra.cuda import libdevice
 
-    return {"triton.language.extra.libdevice": libdevice}
+    modules = {"triton.language.extra.libdevice": libdevice}
+    with contextlib.suppress(ImportError):
+        from triton.language.extra.hip import libdevice as amd
+
+        # What only AMD's has stays, to be refused where a kernel calls it.
+        merged = ModuleType("libdevice")
+        vars(merged).update(vars(amd) | vars(libdevice))
+        modules[amd.__name__] = merged
+    return modules
 
 
 def fuses_multiply_add(requested: bool | None) -> bool:

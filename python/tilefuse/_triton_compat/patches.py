@@ -55,22 +55,25 @@ def let_context_choose_driver(chosen: ContextVar[Any]) -> None:
         lambda self, table: vars(self).__setitem__(table_name(), table),
     )
 
-    # Newer Tritons unload a kernel through whichever driver is active when it is collected.
-    unload = getattr(CompiledKernel, "__del__", None)
 
-    def unload_with_own_driver(kernel: Any) -> None:
-        if unload is None or getattr(kernel, "module", None) is None:
+@_once
+def unload_kernels_on_their_own_device(chosen: ContextVar[Any]) -> None:
+    """Newer Tritons unload a kernel through whichever driver is active when it is collected."""
+    unload = getattr(CompiledKernel, "__del__", None)
+    if unload is None:
+        return
+
+    def unload_unless_on_cpu(kernel: Any) -> None:
+        # A CPU kernel's code goes with the last reference to it.
+        if getattr(kernel, "module", None) is None or kernel.metadata.target.backend == "cpu":
             return
-        if kernel.metadata.target.backend == CPU_TARGET.backend:
-            return  # Its code goes with the last reference to it.
         token = chosen.set(None)
         try:
             unload(kernel)
         finally:
             chosen.reset(token)
 
-    if unload is not None:
-        CompiledKernel.__del__ = unload_with_own_driver
+    CompiledKernel.__del__ = unload_unless_on_cpu
 
 
 class _Launch(dict[str, Any]):

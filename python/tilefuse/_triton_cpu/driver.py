@@ -73,7 +73,7 @@ class _Utilities:
 
     @staticmethod
     def unload_module(module: Any) -> None:
-        """A kernel's code goes with the last reference to it."""
+        """Reached only by a GPU's kernel, after Inductor has made this the process's driver."""
 
     @staticmethod
     def get_device_properties(device: Any) -> dict[str, int]:
@@ -131,6 +131,7 @@ class CpuDriver(DriverBase):  # type: ignore[misc]
     def __init__(self) -> None:
         from tilefuse._triton_compat import patches
 
+        patches.unload_kernels_on_their_own_device(_chosen)
         patches.tune_equal_configs_once(compiler.is_ignored)
 
     @classmethod

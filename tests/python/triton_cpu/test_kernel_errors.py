@@ -28,7 +28,9 @@ def test_inline_ptx():
         a = tl.load(x)
         tl.store(x, tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [a], tl.int32, True, 1))
 
-    with raises_with(tilefuse.UnsupportedError, "inline (PTX|assembly)", line_of(kernel, "inline_asm")):
+    with raises_with(
+        tilefuse.UnsupportedError, "inline (PTX|assembly)", line_of(kernel, "inline_asm")
+    ):
         kernel[(1,)](torch.zeros(1, dtype=torch.int32))
 
 
@@ -41,12 +43,18 @@ def test_ptx_inside_tritons_library_is_reported_at_the_users_line():
         kernel[(1,)](torch.zeros(1, dtype=torch.int32))
 
 
+@tl.core.extern
+def mystery(x, _semantic=None):
+    symbols = {(tl.float32,): ("mystery_f32", tl.float32)}
+    return tl.core.extern_elementwise("", "", [x], symbols, is_pure=True, _semantic=_semantic)
+
+
 def test_a_function_of_another_library():
     @triton.jit
     def kernel(x):
-        tl.store(x, tl.extra.hip.libdevice.j0(tl.load(x)))
+        tl.store(x, mystery(tl.load(x)))
 
-    with raises_with(tilefuse.UnsupportedError, "__ocml_j0_f32", line_of(kernel, "j0")):
+    with raises_with(tilefuse.UnsupportedError, "mystery_f32", line_of(kernel, "mystery")):
         kernel[(1,)](torch.zeros(1))
 
 
@@ -124,6 +132,18 @@ class TestBoundsCheck:
         )
         with raises_with(tilefuse.OutOfBoundsError, "source"):
             copy[(1,)](first, second, 16, 16)
+
+    def test_a_pointer_that_is_chosen_or_carried_by_a_loop(self):
+        @triton.jit
+        def kernel(a, b, steps):
+            pointers = (a if tl.program_id(0) == 0 else b) + tl.arange(0, 4)
+            for _ in range(steps):
+                tl.atomic_add(pointers, 1)
+                pointers += 4
+
+        kernel[(2,)](torch.zeros(12), torch.zeros(8), 2)
+        with raises_with(tilefuse.OutOfBoundsError, line_of(kernel, "atomic"), r"\(1, 0, 0\)"):
+            kernel[(2,)](torch.zeros(12), torch.zeros(8), 3)
 
     def test_pointers_loaded_from_memory_are_reported(self):
         @triton.jit

@@ -83,8 +83,7 @@ def test_inductor_with_its_triton_back_end():
     hooks = triton.knobs.runtime.launch_enter_hook
     hooks.add(launched.append)
     try:
-        options = {"cpu_backend": "triton", "compile_threads": 1}
-        assert_close(torch.compile(model, options=options)(*args), model(*args))
+        assert_close(torch.compile(model, options={"cpu_backend": "triton"})(*args), model(*args))
     finally:
         hooks.remove(launched.append)
     assert launched

@@ -28,10 +28,11 @@ def test_however_it_is_imported():
         tl.store(out + 3, cuda_tanh(a))
         tl.store(out + 4, tl.extra.libdevice.tanh(a))
         tl.store(out + 5, triton.language.extra.cuda.libdevice.tanh(a))
+        tl.store(out + 6, tl.extra.hip.libdevice.tanh(a))
 
-    out = torch.empty(6)
+    out = torch.empty(7)
     kernel[(1,)](torch.tensor(0.5), out)
-    assert_close(out, torch.full((6,), math.tanh(0.5)))
+    assert_close(out, torch.full((7,), math.tanh(0.5)))
 
 
 def test_every_symbol_that_triton_names_compiles():
