@@ -124,7 +124,7 @@ class SymbolFacts:
 def facts_of(symbol: sympy.Symbol, used_in: Symbolic) -> SymbolFacts:
     """What guards promise of a symbol. They promise nothing of one that depends on data."""
     shapes = used_in.node.shape_env
-    hints = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+    hints = shapes.backed_var_to_val
     if not symbol.is_integer or shapes.is_unbacked_symint(symbol) or symbol not in hints:
         return SymbolFacts()
     bounds = shapes.var_to_range[symbol]

@@ -1,0 +1,129 @@
+"""Kinds of program that tensor compilers get wrong."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+
+def run_both(fn, *inputs):
+    ours, eagers = [x.clone() for x in inputs], [x.clone() for x in inputs]
+    got = torch.compile(fn, backend="tilefuse", fullgraph=True)(*ours)
+    return (got, ours), (fn(*eagers), eagers)
+
+
+def shift_right(a, b):
+    a[:, 1:] = a[:, :-1].clone()
+
+
+def swap(a, b):
+    kept = a.clone()
+    a.copy_(b)
+    b.copy_(kept)
+
+
+def transpose_in_place(a, b):
+    a.copy_(a.t().clone())
+
+
+def read_long_before_the_write(a, b):
+    old = a + 0
+    a.zero_()
+    b.add_(old.flip(0))
+    return old * a.sum()
+
+
+def subtract_own_row(a, b):
+    a.sub_(a[0].clone())
+
+
+def normalize_in_place(a, b):
+    a.sub_(a.amax(1, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        shift_right,
+        swap,
+        transpose_in_place,
+        read_long_before_the_write,
+        subtract_own_row,
+        normalize_in_place,
+    ],
+)
+def test_writes_that_overlap_their_reads(fn, device):
+    a, b = torch.randint(-9, 9, (2, 300, 300), device=device).float()
+    assert_close(*run_both(fn, a, b), rtol=0, atol=0)
+
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, -7.5, 3.0, 1e-40, 3e38, math.inf, -math.inf, math.nan]
+
+
+def test_float_division_and_remainder(device):
+    def fn(a, b):
+        return a / b, a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc")
+
+    # Quotients that overflow are left out: eager's own vector and scalar code differ on them.
+    values = torch.tensor([v for v in SPECIAL if v not in (1e-40, 3e38)], device=device)
+    assert_close(*run_both(fn, values[:, None], values), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integer_division_and_wrapping(dtype, device):
+    def fn(a, b):
+        return a // b, a % b, a.fmod(b), a * b, a - b, (a * 100).sum(0), a.min(), a.argmin()
+
+    values = torch.tensor([-127, -7, -2, 1, 2, 7, 100, 127], device=device).to(dtype)
+    assert_close(*run_both(fn, values[:, None], values))
+
+
+def test_integer_division_by_zero_raises():
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        torch.compile(torch.remainder, backend="tilefuse")(torch.arange(40), torch.arange(40) - 33)
+
+
+def test_nan_and_infinity_fall_where_eagers_do(device):
+    def fn(x):
+        rows = [x.amax(1), x.amin(1), x.argmax(1), x.sum(1), x.softmax(1), x.logsumexp(1)]
+        return [x.relu(), x.clamp(-1, 1), x.tanh(), x.sigmoid(), x.exp(), x.log(), x.sqrt(), *rows]
+
+    x = torch.randn(len(SPECIAL), 19, device=device)
+    x[:, -1] = torch.tensor(SPECIAL)
+    assert_close(*run_both(fn, x), equal_nan=True)
+
+
+def test_narrow_floats_round_after_every_op(device):
+    def fn(a, b):
+        return (a * 300 * 300) / 300, (a + b) == a, (a + b) - a
+
+    a = torch.randn(257, device=device, dtype=torch.float16)
+    assert_close(*run_both(fn, a, a / 5000), rtol=1e-3, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_tensors_with_no_elements(device):
+    def fn(x):
+        return x.sum(0), x.mean(0), x.var(0), x.prod(), x.sum(1), x * 2, x.t() @ x, x.softmax(1)
+
+    assert_close(*run_both(fn, torch.empty(0, 3, device=device)), equal_nan=True)
+
+
+def test_indices_as_data_keep_64_bits(device):
+    def fn(x):
+        return torch.arange(x.shape[0], device=x.device) * 3_000_000_000 + x
+
+    assert_close(*run_both(fn, torch.arange(11, device=device)))
+
+
+@pytest.mark.parametrize("shape, dim", [((3_000_001,), 0), ((200_003, 5), 0), ((3, 400_001), 1)])
+def test_long_sums_are_as_accurate_as_eagers(shape, dim, device):
+    def fn(x):
+        return x.sum(dim), x.var(dim), x.cumsum(dim)
+
+    x = torch.rand(shape, device=device) + 1000
+    (got, _), (want, _) = run_both(fn, x)
+    for ours, eagers, exact in zip(got, want, fn(x.double()), strict=True):
+        floor = 4 * torch.finfo(torch.float32).eps * exact.abs().max()
+        assert (ours - exact).abs().max() <= max(2 * (eagers - exact).abs().max(), floor)
