@@ -161,12 +161,17 @@ class PythonExecutable {
   }
 
   const runtime::Program& program() const { return executable_->program(); }
+  int64_t replayed_steps() const { return executable_->replayed_steps(); }
 
   nb::list call(const nb::list& args, std::vector<runtime::StepRecord>* record) {
     Inputs inputs(torch_, *executable_, args);
     const runtime::ProgramFacts& facts = executable_->facts();
     runtime::CallOptions options{.fallbacks = &fallbacks_, .record = record};
     if (facts.has_cuda_matmul) options.precision = torch_.matmul_precision();
+    if (cuda_graphs && executable_->can_replay()) {
+      options.lanes = &torch_.lanes();
+      if (facts.has_library_call) options.library_settings = torch_.library_settings();
+    }
 
     // The graph already has autocast's casts in it, and autograd sees it as one op.
     const nb::object autocast = facts.calls_host_ops ? torch_.suspend_autocast() : nb::none();
@@ -193,6 +198,8 @@ class PythonExecutable {
     }
     return nb::make_tuple(outputs, steps);
   }
+
+  bool cuda_graphs = true;
 
  private:
   TorchBridge& torch_;
@@ -232,6 +239,10 @@ void bind_executable(nb::module_& module) {
           "Runs the program and returns its outputs. It empties the list of arguments.")
       .def("run_recorded", &PythonExecutable::run_recorded,
            "As a call, but also gives (name, kind, ops, detail) for each step that ran.")
+      .def_rw("cuda_graphs", &PythonExecutable::cuda_graphs,
+              "Whether CUDA graphs may replace launches.")
+      .def_prop_ro("replayed_steps", &PythonExecutable::replayed_steps,
+                   "How many steps have run as part of a CUDA graph.")
       .def("__str__", [](const PythonExecutable& self) { return cat(self.program()); });
   // Tells AOTAutograd to pass one list, which the callee may empty.
   type.attr("_boxed_call") = true;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "bindings/graph_pool.h"
 #include "runtime/shared_library.h"
 
 namespace nb = nanobind;
@@ -28,10 +29,12 @@ TorchBridge& TorchBridge::get() {
 
 TorchBridge::TorchBridge(const nb::module_& settings)
     : arenas_(host_),
+      lanes_(make_graph_pool),
       tensor_type_(settings.attr("TensorBase")),
       autocast_is_on_(settings.attr("autocast_is_on")),
       suspend_autocast_(settings.attr("suspend_autocast")),
-      matmul_precision_(settings.attr("matmul_precision")) {
+      matmul_precision_(settings.attr("matmul_precision")),
+      library_settings_(settings.attr("library_settings")) {
   const auto torch = runtime::SharedLibrary::loaded({"libtorch_python.so"});
   TF_CHECK(torch.has_value());
   // The stable shim has these two from PyTorch 2.14 on.
@@ -87,5 +90,7 @@ runtime::MatmulPrecision TorchBridge::matmul_precision() const {
       .bf16 = static_cast<Reduction>(nb::cast<int>(settings[3])),
   };
 }
+
+int64_t TorchBridge::library_settings() const { return nb::cast<int64_t>(library_settings_()); }
 
 }  // namespace tilefuse::bindings

@@ -4,12 +4,13 @@
 
 #include "runtime/arena_pool.h"
 #include "runtime/precision.h"
+#include "runtime/replay/lane.h"
 #include "runtime/torch/host.h"
 
 namespace tilefuse::bindings {
 
 /// The process's PyTorch: the runtime's host, and the way between its tensors and Python's.
-/// Everything here but `host` and `arenas` needs the GIL.
+/// Everything here but `host`, `arenas` and `lanes` needs the GIL.
 class TorchBridge {
  public:
   /// Imports PyTorch on first use.
@@ -17,6 +18,7 @@ class TorchBridge {
 
   runtime::TorchHost& host() { return host_; }
   runtime::ArenaPool& arenas() { return arenas_; }
+  runtime::Lanes& lanes() { return lanes_; }
 
   bool is_tensor(nanobind::handle object) const;
   /// It is valid as long as `tensor` lives.
@@ -27,16 +29,19 @@ class TorchBridge {
   nanobind::object suspend_autocast() const;
   static void resume_autocast(nanobind::handle suspended);
   runtime::MatmulPrecision matmul_precision() const;
+  int64_t library_settings() const;
 
  private:
   explicit TorchBridge(const nanobind::module_& settings);
 
   runtime::TorchHost host_;
   runtime::ArenaPool arenas_;
+  runtime::Lanes lanes_;
   nanobind::object tensor_type_;
   nanobind::object autocast_is_on_;
   nanobind::object suspend_autocast_;
   nanobind::object matmul_precision_;
+  nanobind::object library_settings_;
 
   int32_t (*from_python_)(void* object, void** tensor) = nullptr;
   int32_t (*to_python_)(void* tensor, void* type, void** object) = nullptr;

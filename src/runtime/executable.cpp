@@ -66,7 +66,8 @@ Executable::Executable(Program program, std::shared_ptr<Specializer> specializer
       pool_(pool),
       planner_(program_, facts_),
       kernels_(program_, std::move(specializer)),
-      launchers_(program_.steps.size()) {
+      launchers_(program_.steps.size()),
+      replayer_(Replayer::make(program_, facts_)) {
   TF_CHECK(constants_.size() == program_.constants.size());
   for (int step = 0; step < program_.steps.size(); ++step) {
     if (std::holds_alternative<Launch>(program_.steps[step].action)) {
@@ -78,12 +79,22 @@ Executable::Executable(Program program, std::shared_ptr<Specializer> specializer
 std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& options) {
   Frame frame(program_, facts_, host_, pool_);
   frame.bind_inputs(inputs, constants_);
-  frame.open_workspace(planner_.plan(frame.values()));
+  std::shared_ptr<const WorkspacePlan> plan = planner_.plan(frame.values());
+  std::optional<Replayer::Call> replay;
+  if (replayer_ && options.lanes != nullptr && options.record == nullptr) {
+    replay =
+        replayer_->begin(frame, *plan, *options.lanes, options.precision, options.library_settings);
+  }
+  frame.open_workspace(std::move(plan), replay ? replay->arena() : nullptr);
 
-  for (int step = 0; step < program_.steps.size(); ++step) {
-    for (const BufferId id : facts_.born[step]) frame.allocate(id);
-    run_step(step, frame, options);
-    for (const BufferId id : facts_.dying[step]) frame.release(id);
+  if (replay) {
+    run_with_graphs(*replay, frame, options);
+  } else {
+    for (int step = 0; step < program_.steps.size(); ++step) {
+      for (const BufferId id : facts_.born[step]) frame.allocate(id);
+      run_step(step, frame, options);
+      for (const BufferId id : facts_.dying[step]) frame.release(id);
+    }
   }
 
   for (const BufferId id : facts_.born.back()) frame.allocate(id);
@@ -91,6 +102,34 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
   outputs.reserve(program_.outputs.size());
   for (const Operand& output : program_.outputs) outputs.push_back(frame.take(output));
   return outputs;
+}
+
+void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const CallOptions& options) {
+  int begin = 0;
+  int end = 0;
+  const std::function<void()> queue = [&] {
+    for (int step = begin; step < end; ++step) {
+      run_step(step, frame, options);
+      for (const BufferId id : facts_.dying[step]) {
+        if (facts_.buffers[id].producer >= begin) frame.release(id);
+      }
+    }
+  };
+  // But for its library calls' results, a segment's buffers all live from its start to its end.
+  for (; begin < program_.steps.size(); begin = end) {
+    end = replay.end_of(begin);
+    for (int step = begin; step < end; ++step) {
+      for (const BufferId id : facts_.born[step]) frame.allocate(id);
+    }
+    if (!replay.replay(queue)) queue();
+    for (int step = begin; step < end; ++step) {
+      for (const BufferId id : facts_.dying[step]) {
+        replay.observe(id);
+        frame.release(id);
+      }
+    }
+  }
+  replay.finish();
 }
 
 void Executable::run_step(int index, Frame& frame, const CallOptions& options) {

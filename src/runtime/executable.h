@@ -11,6 +11,7 @@
 #include "runtime/launcher.h"
 #include "runtime/precision.h"
 #include "runtime/program.h"
+#include "runtime/replay/replayer.h"
 #include "runtime/workspace.h"
 
 namespace tilefuse::runtime {
@@ -25,6 +26,8 @@ struct CallOptions {
   Fallbacks* fallbacks = nullptr;  ///< Needed if the Program has any.
   MatmulPrecision precision;
   std::vector<StepRecord>* record = nullptr;  ///< If there is one, it gets the steps that ran.
+  Lanes* lanes = nullptr;        ///< If there are any, CUDA graphs may replace launches.
+  int64_t library_settings = 0;  ///< Changes whenever the host's library calls would.
 };
 
 /// A Program that is ready to run. Many threads may run it at once, and a fallback may run it
@@ -39,12 +42,16 @@ class Executable {
 
   const Program& program() const { return program_; }
   const ProgramFacts& facts() const { return facts_; }
+  bool can_replay() const { return replayer_ != nullptr; }
+  /// How many steps have run as part of a CUDA graph.
+  int64_t replayed_steps() const { return replayer_ ? replayer_->replayed_steps() : 0; }
 
   /// Consumes the inputs: one that is owned is released after its last step. An output may be
   /// borrowed from a borrowed input, a constant or an earlier output.
   std::vector<Value> run(std::span<Value> inputs, const CallOptions& options);
 
  private:
+  void run_with_graphs(Replayer::Call& replay, Frame& frame, const CallOptions& options);
   void run_step(int index, Frame& frame, const CallOptions& options);
 
   Program program_;
@@ -55,6 +62,7 @@ class Executable {
   WorkspacePlanner planner_;
   KernelTable kernels_;
   std::vector<std::unique_ptr<Launcher>> launchers_;  ///< By step.
+  std::unique_ptr<Replayer> replayer_;
 };
 
 }  // namespace tilefuse::runtime

@@ -122,9 +122,12 @@ void study_uses(const Program& program, ProgramFacts& facts) {
           }
         }
         for (const Binding& result : call.results) {
-          if (const auto* ref = std::get_if<BufferRef>(&result))
+          if (const auto* ref = std::get_if<BufferRef>(&result)) {
             in_attention.at(ref->buffer) = attention;
+            facts.buffers[ref->buffer].producer = index;
+          }
         }
+        facts.has_library_call = true;
         facts.calls_host_ops = true;
       },
       [&](const Fallback& fallback) {

@@ -17,6 +17,8 @@ struct ProgramFacts {
     /// Integers that only library calls make and read: attention's random state. The library puts
     /// them on the host or the device as it sees fit, so they are passed along unchecked.
     bool library_state = false;
+    /// The step whose library call returns it, or -1.
+    int producer = -1;
   };
 
   /// Throws an InternalError if the Program refers to something that it does not have.
@@ -36,6 +38,7 @@ struct ProgramFacts {
 
   bool calls_host_ops = false;  ///< Whether it has a matmul, a library call or a fallback.
   bool has_cuda_matmul = false;
+  bool has_library_call = false;
 };
 
 }  // namespace tilefuse::runtime

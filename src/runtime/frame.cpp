@@ -92,12 +92,14 @@ Value Frame::take(const Operand& operand) {
   return read(operand);
 }
 
-void Frame::open_workspace(std::shared_ptr<const WorkspacePlan> plan) {
+void Frame::open_workspace(std::shared_ptr<const WorkspacePlan> plan, const Tensor* given) {
   plan_ = std::move(plan);
   for (const auto& [device, bytes] : plan_->arenas) {
     if (device.is_cpu()) {
       cpu_arena_ = pool_.take(bytes);
       arenas_.push_back({cpu_arena_->tensor.borrow(), cpu_arena_->data});
+    } else if (given != nullptr && host_.describe(*given).device == device) {
+      arenas_.push_back(memory_of(given->borrow()));
     } else {
       arenas_.push_back(memory_of(host_.allocate_bytes(device, bytes)));
     }

@@ -52,7 +52,8 @@ class Frame {
   Value take(const Operand& operand);
 
   // Memory.
-  void open_workspace(std::shared_ptr<const WorkspacePlan> plan);
+  /// If there is a `given` tensor, it is the arena on its device.
+  void open_workspace(std::shared_ptr<const WorkspacePlan> plan, const Tensor* given = nullptr);
   void allocate(BufferId id);
   void release(BufferId id) { memory_[id] = {}; }
   /// At least `bytes` on the device, for one step's own use.

@@ -24,3 +24,17 @@ def matmul_precision() -> tuple[bool, bool, int, int]:
         _REDUCTIONS[_C._get_cublas_allow_fp16_reduced_precision_reduction()],
         _REDUCTIONS[_C._get_cublas_allow_bf16_reduced_precision_reduction()],
     )
+
+
+def library_settings() -> int:
+    """Changes when convolution or attention on a GPU would choose other kernels."""
+    return hash(
+        (
+            _C._get_cudnn_enabled(),
+            _C._get_cudnn_benchmark(),
+            _C._get_cudnn_deterministic(),
+            _C._get_deterministic_algorithms(),
+            _C._get_fp32_precision_getter("cuda", "conv"),
+            _C._get_fp32_precision_getter("cuda", "matmul"),
+        )
+    )

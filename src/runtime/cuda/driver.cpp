@@ -33,6 +33,14 @@ CudaDriver load_driver() {
   library->bind(driver.destroy_event, "cuEventDestroy_v2");
   library->bind(driver.record_event, "cuEventRecord");
   library->bind(driver.elapsed, "cuEventElapsedTime");
+  library->bind(driver.create_stream, "cuStreamCreate");
+  library->bind(driver.begin_capture, "cuStreamBeginCapture_v2");
+  library->bind(driver.end_capture, "cuStreamEndCapture");
+  library->bind(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+  library->bind(driver.instantiate_graph, "cuGraphInstantiateWithFlags");
+  library->bind(driver.launch_graph, "cuGraphLaunch");
+  library->bind(driver.destroy_graph, "cuGraphDestroy");
+  library->bind(driver.destroy_instance, "cuGraphExecDestroy");
   driver.check(driver.init(0), "starting the driver");
   return driver;
 }

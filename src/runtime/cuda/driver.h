@@ -35,6 +35,8 @@ struct CudaDriver {
   static constexpr int kFunctionLargeClusters = 14;
   static constexpr int kPreferShared = 1;
   static constexpr uint32_t kSpreadClusters = 1;
+  static constexpr unsigned kStreamNonBlocking = 1;
+  static constexpr int kCaptureRelaxed = 2;
 
   /// Throws a UserError if there is no driver.
   static const CudaDriver& get();
@@ -66,6 +68,14 @@ struct CudaDriver {
   Result (*destroy_event)(void* event);
   Result (*record_event)(void* event, void* stream);
   Result (*elapsed)(float* milliseconds, void* start, void* end);
+  Result (*create_stream)(void** stream, unsigned flags);
+  Result (*begin_capture)(void* stream, int mode);
+  Result (*end_capture)(void* stream, void** graph);
+  Result (*exchange_capture_mode)(int* mode);
+  Result (*instantiate_graph)(void** instance, void* graph, uint64_t flags);
+  Result (*launch_graph)(void* instance, void* stream);
+  Result (*destroy_graph)(void* graph);
+  Result (*destroy_instance)(void* instance);
 };
 
 }  // namespace tilefuse::runtime
