@@ -44,6 +44,7 @@ def compile_aten(
         gpu_schedules=gpu_schedules,
         observe=_writer(options.dump, module) if options.dump else None,
     )
+    executable.cuda_graphs = options.cuda_graphs
 
     def run(arguments: list[Any]) -> Sequence[Any]:
         if recording.steps is None:

@@ -16,6 +16,7 @@ _FALSE = ("0", "false", "no", "off")
 class Options:
     strict: bool = False
     dump: Path | None = None
+    cuda_graphs: bool = True
 
 
 def _flag(value: object, origin: str) -> bool:
