@@ -68,6 +68,12 @@ bool is_whole(const Program& program, const ProgramFacts& facts, const TensorRef
          facts.is_constant[ref.offset] && facts.initial_values[ref.offset] == 0;
 }
 
+bool is_attention(const Step& step) {
+  return step.kind == StepKind::Library && std::ranges::any_of(step.ops, [](const std::string& op) {
+           return op.find("attention") != std::string::npos;
+         });
+}
+
 void study_uses(const Program& program, ProgramFacts& facts) {
   facts.buffers.resize(program.buffers.size());
   std::vector<bool> in_attention(program.buffers.size());
@@ -75,8 +81,10 @@ void study_uses(const Program& program, ProgramFacts& facts) {
 
   // A use outside a buffer's lifetime would silently touch another buffer's memory.
   int index = 0;
+  bool attention = false;
   const auto use = [&](BufferId id) -> ProgramFacts::BufferFacts& {
     const Buffer& buffer = program.buffers.at(id);
+    if (attention) in_attention[id] = true;
     const bool given = buffer.storage == Storage::Input || buffer.storage == Storage::Constant;
     TF_CHECK((given || buffer.first_step <= index) && index <= buffer.last_step, "step ", index,
              " uses buffer ", id, " outside its lifetime");
@@ -98,6 +106,12 @@ void study_uses(const Program& program, ProgramFacts& facts) {
     TF_CHECK(program.buffers[id].storage != Storage::Workspace, "buffer ", id, " escapes");
   };
 
+  const auto note_results = [&](const std::vector<Binding>& results, int producer) {
+    for (const Binding& result : results) {
+      if (const auto* ref = std::get_if<BufferRef>(&result)) use(ref->buffer).producer = producer;
+    }
+  };
+
   const Overloaded study{
       [&](const Launch& launch) {
         TF_CHECK(!launch.configs.empty());
@@ -112,32 +126,29 @@ void study_uses(const Program& program, ProgramFacts& facts) {
         facts.has_cuda_matmul |= !program.buffers[matmul.out.buffer].device.is_cpu();
       },
       [&](const LibraryCall& call) {
-        const bool attention =
-            call.op.ends_with("attention") || call.op.ends_with("attention_backward");
         for (const LibraryCall::Argument& argument : call.arguments) {
           if (const auto* ref = std::get_if<TensorRef>(&argument.value)) {
             use(ref->buffer);
             note_view(*ref);
-            in_attention[ref->buffer] = attention;
           }
         }
-        for (const Binding& result : call.results) {
-          if (const auto* ref = std::get_if<BufferRef>(&result)) {
-            in_attention.at(ref->buffer) = attention;
-            facts.buffers[ref->buffer].producer = index;
-          }
-        }
+        note_results(call.results, index);
         facts.has_library_call = true;
         facts.calls_host_ops = true;
       },
       [&](const Fallback& fallback) {
         for (const Operand& operand : fallback.operands) hand_out(operand, true);
+        note_results(fallback.results, -1);
         facts.calls_host_ops = true;
       },
       [&](const ReadScalar& read) { address(read.source.buffer); },
       [](const Check&) {},
   };
-  for (; index < program.steps.size(); ++index) std::visit(study, program.steps[index].action);
+  for (; index < program.steps.size(); ++index) {
+    attention = is_attention(program.steps[index]);
+    std::visit(study, program.steps[index].action);
+  }
+  attention = false;
   for (const Operand& output : program.outputs) hand_out(output, false);
 
   for (BufferId id = 0; id < program.buffers.size(); ++id) {
@@ -145,7 +156,6 @@ void study_uses(const Program& program, ProgramFacts& facts) {
     ProgramFacts::BufferFacts& known = facts.buffers[id];
     known.library_state =
         in_attention[id] && is_int(buffer.dtype) && !viewed[id] && !known.addressed &&
-        !known.exposed &&
         std::ranges::all_of(buffer.sizes, [&](Slot size) { return facts.is_constant[size]; });
   }
 }

@@ -151,7 +151,9 @@ def test_a_fallback_splits_the_graph(model, replayed):
 
 
 def test_precision_settings_hold_after_recording(replayed):
-    layers = nn.Sequential(*(nn.Conv2d(64, 64, 3, padding=1) for _ in range(6))).cuda()
+    layers = nn.Sequential(
+        *(nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.Tanh()) for _ in range(4))
+    ).cuda()
     fast, x = compiled(layers), torch.randn(2, 64, 16, 16, device="cuda")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
         for _ in range(CALLS):
@@ -190,7 +192,9 @@ def test_threads_share_one_compiled_model(model, replayed, own_streams):
     @torch.no_grad()
     def work(index):
         with torch.cuda.stream(torch.cuda.Stream() if own_streams else None):
-            errors = [(fast(inputs[index]) - expected[index]).abs().max() for _ in range(10 * CALLS)]
+            errors = [
+                (fast(inputs[index]) - expected[index]).abs().max() for _ in range(10 * CALLS)
+            ]
             worst[index] = torch.stack(errors).max().item()
 
     threads = [threading.Thread(target=work, args=(index,)) for index in range(len(inputs))]

@@ -83,7 +83,7 @@ def results_and_gradients(fn, args):
 
 def test_convolution_and_its_backward():
     def convolve(x, weight, bias):
-        return F.conv2d(x, weight, bias, padding=1).tanh()
+        return F.conv2d(x, weight, bias, padding=1).sin()
 
     args = [random(*shape).requires_grad_() for shape in [(2, 8, 12, 12), (16, 8, 3, 3), (16,)]]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -11,10 +11,15 @@ namespace {
 
 constexpr auto kCalledDirectly = std::to_array<std::string_view>({
     "aten.convolution.default",
+    "aten.convolution_backward.default",
     "aten._scaled_dot_product_flash_attention_for_cpu.default",
+    "aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
     "aten._scaled_dot_product_flash_attention.default",
+    "aten._scaled_dot_product_flash_attention_backward.default",
     "aten._scaled_dot_product_efficient_attention.default",
+    "aten._scaled_dot_product_efficient_attention_backward.default",
     "aten._scaled_dot_product_cudnn_attention.default",
+    "aten._scaled_dot_product_cudnn_attention_backward.default",
 });
 
 // How the names of the library's ops begin.

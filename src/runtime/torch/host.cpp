@@ -1,9 +1,6 @@
 #include "runtime/torch/host.h"
 
 #include <algorithm>
-#include <bit>
-
-#include "support/overloaded.h"
 
 namespace tilefuse::runtime {
 
@@ -122,72 +119,6 @@ void TorchHost::matmul(const Tensor& out, const Tensor& a, const Tensor& b, cons
   check((batched ? ops.baddbmm : ops.addmm)(out.get(), (addend ? addend : out).get(), a.get(),
                                             b.get(), addend ? beta : 0, alpha),
         "a matmul");
-}
-
-/// The dispatcher takes the ownership of every handle on its stack.
-TorchShim::Word TorchHost::box(Value& value) {
-  using Word = TorchShim::Word;
-  return std::visit(Overloaded{
-                        [&](std::monostate) {
-                          void* handle = nullptr;
-                          check(shim_.new_undefined(&handle), "making a tensor");
-                          return std::bit_cast<Word>(handle);
-                        },
-                        [&](Tensor& tensor) {
-                          if (!tensor.owns()) tensor = share(tensor);
-                          return std::bit_cast<Word>(tensor.leak());
-                        },
-                        [](Object&) -> Word { TF_FAIL("an object cannot go to a library call"); },
-                        [](int64_t integer) { return static_cast<Word>(integer); },
-                        [](bool truth) { return static_cast<Word>(truth); },
-                        [](double real) { return std::bit_cast<Word>(real); },
-                    },
-                    value);
-}
-
-TorchShim::Word TorchHost::box(LibraryArgument& argument, bool optional) {
-  TorchShim::Word word = 0;
-  if (auto* items = std::get_if<std::vector<Value>>(&argument)) {
-    void* list = nullptr;
-    check(shim_.new_list(items->size(), &list), "making a list");
-    for (Value& item : *items) check(shim_.list_push(list, box(item)), "making a list");
-    word = std::bit_cast<TorchShim::Word>(list);
-  } else {
-    auto& value = std::get<Value>(argument);
-    if (optional && std::holds_alternative<std::monostate>(value)) return 0;
-    word = box(value);
-  }
-  if (!optional) return word;
-
-  TorchShim::Word* cell = nullptr;
-  if (shim_.new_word != nullptr) {
-    check(shim_.new_word(&cell), "making an optional");
-  } else {
-    cell = new TorchShim::Word;
-  }
-  *cell = word;
-  return std::bit_cast<TorchShim::Word>(cell);
-}
-
-std::vector<Value> TorchHost::call_library(const LibraryCall& call,
-                                           std::span<LibraryArgument> arguments) {
-  std::vector<TorchShim::Word> stack(std::max(arguments.size(), call.results.size()));
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    stack[i] = box(arguments[i], call.arguments[i].optional);
-  }
-  check(shim_.call_dispatcher(call.op.c_str(), call.overload.c_str(), stack.data(),
-                              TorchShim::kVersion),
-        call.op);
-
-  std::vector<Value> results(call.results.size());
-  for (int i = 0; i < results.size(); ++i) {
-    if (std::ranges::find(call.integer_results, i) != call.integer_results.end()) {
-      results[i] = static_cast<int64_t>(stack[i]);
-    } else {
-      results[i] = own(std::bit_cast<void*>(stack[i]));
-    }
-  }
-  return results;
 }
 
 }  // namespace tilefuse::runtime

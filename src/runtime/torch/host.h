@@ -49,6 +49,7 @@ class TorchHost final : public Host {
  private:
   void check(TorchShim::Status status, std::string_view what) const;
   int32_t code_of(DType dtype) const { return shim_.dtypes[static_cast<int>(dtype)]; }
+  std::vector<Value> call_attention(const LibraryCall& call, std::span<LibraryArgument> arguments);
   TorchShim::Word box(Value& value);
   TorchShim::Word box(LibraryArgument& argument, bool optional);
 

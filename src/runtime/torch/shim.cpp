@@ -65,6 +65,8 @@ TorchShim::TorchShim() {
   if (const auto gpu = SharedLibrary::loaded({"libtorch_cuda.so"})) {
     cuda_matmuls = matmuls_of(*gpu, "cuda");
     gpu->bind(current_stream, "aoti_torch_get_current_cuda_stream");
+    gpu->bind(flash_attention, "aoti_torch_cuda__scaled_dot_product_flash_attention");
+    gpu->bind(cudnn_attention, "aoti_torch_cuda__scaled_dot_product_cudnn_attention");
   }
 }
 

@@ -75,6 +75,15 @@ struct TorchShim {
   Matmuls cuda_matmuls;
   Status (*current_stream)(int32_t device, void** stream) = nullptr;
 
+  /// The results are four tensors, two integers and three tensors.
+  Status (*flash_attention)(void* query, void* key, void* value, double dropout, int32_t causal,
+                            int32_t debug_mask, const double* scale, void**, void**, void**, void**,
+                            int64_t*, int64_t*, void**, void**, void**) = nullptr;
+  Status (*cudnn_attention)(void* query, void* key, void* value, void** bias, int32_t log_sum_exp,
+                            double dropout, int32_t causal, int32_t debug_mask, const double* scale,
+                            void**, void**, void**, void**, int64_t*, int64_t*, void**, void**,
+                            void**) = nullptr;
+
   // Null before PyTorch 2.13.
   Status (*new_word)(Word** word) = nullptr;
   const char* (*error_text)() = nullptr;

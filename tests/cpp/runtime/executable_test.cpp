@@ -222,9 +222,12 @@ TEST_F(ExecutableTest, ALibraryCallGetsItsArgumentsAndRandomStateAsItCame) {
   program.buffers[seed].dtype = DType::I64;
   program.buffers[seed].device = {Device::Kind::Cuda, 0};
   const BufferId out = buffer(Storage::Result, {constant(2)}, 0, 1);
-  step(LibraryCall{.op = "aten::some_attention",
-                   .arguments = {{whole(x)}, {whole(seed)}, {std::vector{ScalarRef{constant(5)}}}},
-                   .results = {BufferRef{out}}});
+  Step& call = step(
+      LibraryCall{.op = "aten::some_attention",
+                  .arguments = {{whole(x)}, {whole(seed)}, {std::vector{ScalarRef{constant(5)}}}},
+                  .results = {BufferRef{out}}});
+  call.kind = StepKind::Library;
+  call.ops = {"aten.some_attention"};
   program.outputs = {BufferRef{out}};
 
   const Tensor state = host.allocate(Device{}, {DType::I64, {}, {}});
