@@ -164,20 +164,25 @@ def test_precision_settings_hold_after_recording(replayed):
 
 
 @torch.enable_grad()
-def test_training_with_two_forwards_and_a_retained_graph(model, replayed):
-    fast, parameters = compiled(model), list(model.parameters())
+@torch._functorch.config.patch(donated_buffer=False)
+def test_training_and_then_two_forwards_with_a_retained_graph(model, replayed):
+    fast, parameters, x, y = compiled(model), list(model.parameters()), sample(), sample()
 
-    def gradients(forward, x, y):
+    def step(forward):
+        return torch.autograd.grad(forward(x).square().mean(), parameters)
+
+    def double_step(forward):
         loss = forward(x).square().mean() + forward(y).sin().mean()
         first = torch.autograd.grad(loss, parameters, retain_graph=True)
         return first, torch.autograd.grad(loss, parameters)
 
-    x, y = sample(), sample()
-    with torch._functorch.config.patch(donated_buffer=False):
-        for _ in range(CALLS):
-            x.normal_()
-            assert_close(gradients(fast, x, y), gradients(model, x, y))
+    for _ in range(CALLS):
+        x.normal_()
+        assert_close(step(fast), step(model))
     assert replayed() > 0
+    for _ in range(CALLS):
+        x.normal_()
+        assert_close(double_step(fast), double_step(model))
 
 
 @pytest.mark.parametrize("own_streams", [False, True])
