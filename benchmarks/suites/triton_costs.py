@@ -19,7 +19,7 @@ from tilefuse import _core
 
 def launch(settings: Settings) -> Result:
     """One small program, beside Triton's dispatch to a launcher that does nothing."""
-    x, y, out = torch.randn(3, 16)
+    x, y, out = torch.randn(3, 16).unbind()
 
     def call(kernel: Any) -> torch.Tensor:
         kernel[(1,)](x, y, out, 16, BLOCK=16)
