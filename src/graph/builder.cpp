@@ -143,13 +143,18 @@ Val Builder::reindex(const Val& x, const Exprs& sizes, const IndexMap& at) {
 }
 
 Val Builder::overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-                     const std::function<Expr(const Exprs&)>& inside, const Val& outside) {
+                     const std::function<Expr(const Exprs&)>& inside, const Val& outside,
+                     const IndexMap& outside_at) {
   TF_CHECK(x.dtype() == outside.dtype(), x.dtype(), " and ", outside.dtype());
   const Exprs index = sym::indices(sizes);
   const Expr condition = inside(index);
-  if (condition == 0 || x.layout().is_empty()) return expand(outside, sizes);
+  if (condition == 0 || x.layout().is_empty()) {
+    return outside_at ? reindex(outside, sizes, outside_at) : expand(outside, sizes);
+  }
   if (condition == 1) return reindex(x, sizes, at);
-  const std::vector<Access> operands{{x, at(index)}, {expand(outside, sizes), index}};
+  const std::vector<Access> operands{
+      {x, at(index)},
+      outside_at ? Access{outside, outside_at(index)} : Access{expand(outside, sizes), index}};
   return add_loop(Choose{condition}, sizes, operands, result_like(operands, x.dtype(), sizes));
 }
 

@@ -67,11 +67,13 @@ class Builder {
   Val map(ScalarOp op, const std::vector<Val>& operands, std::optional<DType> result = {});
   /// `x`, broadcast and cast, in new memory with this layout.
   Val copy(const Val& x, const Layout& layout);
-  /// The elements of `x` that `at` picks.
+  /// The elements of `x` that `at` picks. It must stay inside `x` for all of `sizes`.
   Val reindex(const Val& x, const Exprs& sizes, const IndexMap& at);
-  /// As `reindex` where `inside` holds, and `outside`, broadcast, elsewhere.
+  /// As `reindex` where `inside` holds. Elsewhere it is `outside`, which is broadcast unless
+  /// `outside_at` picks from it.
   Val overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-              const std::function<Expr(const Exprs&)>& inside, const Val& outside);
+              const std::function<Expr(const Exprs&)>& inside, const Val& outside,
+              const IndexMap& outside_at = {});
   Val gather(const Val& x, const Exprs& sizes, const std::vector<Indexer>& indexers,
              const LookupMap& at);
   /// Keeps the reduced axes, with length 1.

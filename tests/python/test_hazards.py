@@ -58,6 +58,16 @@ def test_writes_that_overlap_their_reads(fn, device):
     assert_close(*run_both(fn, a, b), rtol=0, atol=0)
 
 
+def test_each_piece_of_a_concatenation_is_read_only_inside_itself(device):
+    def fn(table, index):
+        # Outside a piece, what would be taken for an index is out of range.
+        rows = table[index[1]]
+        return torch.cat([rows, rows, table[index[1] - 1]]) * 2
+
+    index = torch.tensor([[10**9] * 5, [0, 1, 2, 1, 0], [10**9] * 5], device=device)
+    assert_close(*run_both(fn, torch.randn(3, 4, device=device), index))
+
+
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, -7.5, 3.0, 1e-40, 3e38, math.inf, -math.inf, math.nan]
 
 

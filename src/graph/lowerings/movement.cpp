@@ -50,15 +50,14 @@ Val concatenate(const Call& c, std::vector<Val> pieces, int axis) {
     }
     return whole;
   }
-  Expr start = layout.sizes[axis] - pieces.back().size(axis);
-  const auto shifted = [&](const Exprs& i) { return with(i, axis, i[axis] - start); };
-  Val result = c.b.reindex(cast(pieces.back(), layout.dtype), layout.sizes, shifted);
+  Val result = cast(pieces.back(), layout.dtype);
   for (size_t k = pieces.size() - 1; k-- > 0;) {
-    const Expr end = start;
-    start = k == 0 ? 0 : end - pieces[k].size(axis);
+    const Expr length = pieces[k].size(axis);
     result = c.b.overlay(
-        cast(pieces[k], layout.dtype), layout.sizes, shifted,
-        [&](const Exprs& i) { return sym::less(i[axis], end); }, result);
+        cast(pieces[k], layout.dtype),
+        k == 0 ? layout.sizes : with(layout.sizes, axis, length + result.size(axis)), same,
+        [&](const Exprs& i) { return sym::less(i[axis], length); }, result,
+        [&](const Exprs& i) { return with(i, axis, i[axis] - length); });
   }
   return result;
 }
