@@ -1,5 +1,6 @@
 #include "plan/compile.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings/executable.h"
@@ -12,8 +13,11 @@ namespace {
 
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
                    nb::object fallback, bool strict, int threads, bool gpu_schedules,
-                   const nb::object& observe) {
-  plan::Options options{.strict = strict, .threads = threads, .gpu_schedules = gpu_schedules};
+                   std::optional<bool> own_matmuls, const nb::object& observe) {
+  plan::Options options{.strict = strict,
+                        .threads = threads,
+                        .gpu_schedules = gpu_schedules,
+                        .own_matmuls = own_matmuls};
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -35,9 +39,10 @@ void bind_compile(nb::module_& module) {
   using namespace nb::literals;
   module.def(
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
-      "threads"_a, "gpu_schedules"_a, "observe"_a.none(),
+      "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
-              "bool, threads: int, gpu_schedules: bool, observe: object) -> Executable"));
+              "bool, threads: int, gpu_schedules: bool, own_matmuls: bool | None, observe: object) "
+              "-> Executable"));
 }
 
 }  // namespace tilefuse::bindings

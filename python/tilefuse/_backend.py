@@ -28,11 +28,16 @@ def backend(
 
 
 def compile_aten(
-    module: GraphModule, options: _options.Options, *, gpu_schedules: bool = False
+    module: GraphModule,
+    options: _options.Options,
+    *,
+    gpu_schedules: bool = False,
+    own_matmuls: bool | None = None,
 ) -> tracing.Compiled:
     """Compiles a functional graph of ATen ops into a function from a list to a list.
 
-    With `gpu_schedules`, CPU tensors are given the kernels that a GPU would be.
+    With `gpu_schedules`, CPU tensors are given the kernels that a GPU would be. `own_matmuls`
+    overrules the choice between generated CPU matmuls and the library's.
     """
     imported = Importer(module)
     executable = _core.compile(
@@ -42,6 +47,7 @@ def compile_aten(
         strict=options.strict,
         threads=torch.get_num_threads(),
         gpu_schedules=gpu_schedules,
+        own_matmuls=own_matmuls,
         observe=_writer(options.dump, module) if options.dump else None,
     )
     executable.cuda_graphs = options.cuda_graphs

@@ -37,9 +37,12 @@ Val Context::elements(const tile::Shape& shape) const {
 
 Val Context::allocate(const Buffer& buffer, const tile::Type& type) {
   if (buffer.offset) return code.offset(arena_, *buffer.offset);
-  const Val memory =
-      code.call(frame_field(offsetof(Frame, reserve), kPointer), kPointer,
-                {frame(), code.index(buffer.slot), elements(type.shape) * element_bytes(type)});
+  return reserve(buffer.slot, elements(type.shape) * element_bytes(type));
+}
+
+Val Context::reserve(int slot, Val bytes) {
+  const Val memory = code.call(frame_field(offsetof(Frame, reserve), kPointer), kPointer,
+                               {frame(), code.index(slot), bytes});
   fail_if(equal(memory, code.zero(kPointer)),
           {ErrorKind::Runtime, "out of memory for a CPU kernel's scratch"});
   return memory;

@@ -43,6 +43,7 @@ class Context {
   /// Memory for a tile that is about to be written.
   Val allocate(const Buffer& buffer, const tile::Type& type);
   Val allocate(tile::Value value) { return allocate(storage.of_value.at(value.id), type(value)); }
+  Val reserve(int slot, Val bytes);
 
   /// The runtime's Frame, and a field of it.
   Val frame() const { return code.param(0); }

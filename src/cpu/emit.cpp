@@ -7,6 +7,7 @@
 #include "cpu/dot.h"
 #include "cpu/elementwise.h"
 #include "cpu/nest.h"
+#include "cpu/product.h"
 #include "cpu/roots.h"
 #include "runtime/cpu_abi.h"
 #include "support/error.h"
@@ -107,6 +108,7 @@ class KernelEmitter {
       case OpKind::While: return emit_while(op);
       case OpKind::If: return emit_if(op);
       case OpKind::Dot: return emit_dot(context_, op, prefetcher_.forecasts(op));
+      case OpKind::Product: return emit_matrix_product(context_, op);
       case OpKind::Print: return emit_print(context_, op);
       case OpKind::Assert: return emit_assert(context_, op, x[0]);
       case OpKind::Barrier: return;

@@ -191,9 +191,8 @@ class StoragePlanner {
     requests.reserve(shared.size() + deferred_.size());
     for (auto& [id, request] : shared) requests.push_back(std::move(request));
     for (const auto& [store, time] : deferred_) {
-      requests.push_back({{time, time},
-                          &analysis_.type(store->operands[1]),
-                          {&storage.of_deferred_store[store]}});
+      requests.push_back(
+          {{time, time}, &analysis_.type(store->operands[1]), {&storage.of_deferred_store[store]}});
     }
     std::ranges::stable_sort(requests, {}, [](const Request& r) { return r.lifetime.first; });
 
@@ -220,7 +219,8 @@ class StoragePlanner {
         buffer.offset = offset;
         storage.arena_bytes = std::max(storage.arena_bytes, offset + bytes);
       } else {
-        while (buffer.slot < std::ssize(slot_taken_until) && slot_taken_until[buffer.slot] >= first) {
+        while (buffer.slot < std::ssize(slot_taken_until) &&
+               slot_taken_until[buffer.slot] >= first) {
           ++buffer.slot;
         }
         slot_taken_until.resize(std::max<size_t>(slot_taken_until.size(), buffer.slot + 1));
@@ -228,6 +228,7 @@ class StoragePlanner {
       }
       for (Buffer* user : request.users) *user = buffer;
     }
+    storage.spare_slot = static_cast<int>(slot_taken_until.size());
     return storage;
   }
 

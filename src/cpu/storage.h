@@ -20,7 +20,8 @@ struct Storage {
   std::map<int, Buffer> of_value;  ///< By id. Values that control flow links often share one.
   std::map<const tile::Op*, Buffer> of_deferred_store;
   int64_t arena_bytes = 0;
-  int64_t work = 0;  ///< About how many elements a program handles.
+  int spare_slot = 0;  ///< For what an op needs only while it runs.
+  int64_t work = 0;    ///< About how many elements a program handles.
 };
 
 /// The bytes of one element, in a buffer or in the user's memory.

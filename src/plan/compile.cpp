@@ -3,8 +3,10 @@
 #include <map>
 
 #include "fusion/fuse.h"
+#include "fusion/matmul.h"
 #include "graph/lower.h"
 #include "graph/passes.h"
+#include "plan/generated_matmul.h"
 #include "plan/kernel_compiler.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
@@ -76,7 +78,10 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   });
   checkpoint("split reductions");
 
-  const std::vector<fusion::Task> tasks = fusion::fuse(*graph);
+  std::vector<fusion::Task> tasks = fusion::fuse(*graph);
+  fusion::fuse_matmuls(*graph, tasks, [&](const graph::Node& node) {
+    return generates_matmul(*graph, node, options);
+  });
   for (const fusion::Task& task : tasks) {
     if (options.observe && task.nest) options.observe("fuse", cat(*task.nest));
   }

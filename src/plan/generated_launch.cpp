@@ -15,25 +15,23 @@ using Kind = schedule::Argument::Kind;
 // passed, and only says whether indices need 64 bits.
 class GeneratedSource final : public LaunchSource {
  public:
-  GeneratedSource(std::shared_ptr<const graph::Graph> graph, fusion::Nest nest, std::string name,
-                  bool on_gpu)
-      : graph_(std::move(graph)),
-        nest_(std::move(nest)),
+  GeneratedSource(Schedule schedule, Device device, std::string name)
+      : schedule_(std::move(schedule)),
+        device_(device),
         name_(std::move(name)),
-        kernel_(on_gpu ? schedule::schedule_for_gpu(*graph_, nest_, false)
-                       : schedule::schedule_for_cpu(*graph_, nest_)) {}
+        kernel_(schedule_(/*wide=*/false)) {}
 
   const schedule::Kernel& kernel() const { return kernel_; }
 
   std::optional<KernelJob> job(int /*config*/, const runtime::VariantKey& key) override {
     const bool wide = std::ranges::any_of(key, [](int64_t k) { return (k & runtime::kWide) != 0; });
-    KernelJob job{wide ? schedule::schedule_for_gpu(*graph_, nest_, true).module : kernel_.module,
-                  std::vector<int>(kernel_.arguments.size()), nest_.device};
+    KernelJob job{wide ? schedule_(wide).module : kernel_.module,
+                  std::vector<int>(kernel_.arguments.size()), device_};
     std::iota(job.arguments.begin(), job.arguments.end(), 0);
     job.options.num_warps = kernel_.num_warps;
     tile::Function& function = job.module.kernel();
     // Profilers show a GPU kernel's name.
-    if (!nest_.device.is_cpu()) function.name = "tilefuse_" + name_;
+    if (!device_.is_cpu()) function.name = "tilefuse_" + name_;
     for (size_t i = 0; i < function.param_attrs.size(); ++i) {
       if ((key[i] & runtime::kMultipleOf16) != 0) {
         function.param_attrs[i].set("tt.divisibility", int64_t{16});
@@ -44,8 +42,8 @@ class GeneratedSource final : public LaunchSource {
   }
 
  private:
-  std::shared_ptr<const graph::Graph> graph_;
-  fusion::Nest nest_;
+  Schedule schedule_;
+  Device device_;
   std::string name_;
   schedule::Kernel kernel_;
 };
@@ -55,10 +53,21 @@ class GeneratedSource final : public LaunchSource {
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
                           const fusion::Nest& nest, runtime::Step step) {
   const bool on_gpu = builder.options().schedules_for_gpu(nest.device);
-  const auto source = std::make_shared<GeneratedSource>(graph, nest, step.name, on_gpu);
+  const Schedule schedule = [graph, nest, on_gpu](bool wide) {
+    return on_gpu ? schedule::schedule_for_gpu(*graph, nest, wide)
+                  : schedule::schedule_for_cpu(*graph, nest);
+  };
+  add_scheduled_launch(builder, schedule, nest.device, nest.extent(false) * nest.extent(true),
+                       std::move(step));
+}
+
+void add_scheduled_launch(ProgramBuilder& builder, const Schedule& schedule, Device device,
+                          const sym::Expr& work, runtime::Step step) {
+  const bool on_gpu = builder.options().schedules_for_gpu(device);
+  const auto source = std::make_shared<GeneratedSource>(schedule, device, step.name);
   const schedule::Kernel& kernel = source->kernel();
 
-  runtime::Launch launch{.device = nest.device};
+  runtime::Launch launch{.device = device};
   runtime::VariantKey expected;
   const auto add = [&](const schedule::Argument& argument, Specialize specialize) {
     runtime::LaunchArgument& added = launch.arguments.emplace_back();
@@ -75,7 +84,7 @@ void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const g
 
   const runtime::Slot one = builder.slot(1);
   launch.configs.push_back({.grid = {builder.slot(kernel.programs), one, one}});
-  launch.work = builder.slot(nest.extent(false) * nest.extent(true));
+  launch.work = builder.slot(work);
   step.kind = runtime::StepKind::Generated;
   step.action = std::move(launch);
   builder.add_launch(std::move(step), {.source = source, .expected = {{0, expected}}});

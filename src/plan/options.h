@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "support/device.h"
@@ -14,6 +15,8 @@ struct Options {
   int threads = 1;
   /// Gives CPU tensors the GPU's schedules too, so that their values can be checked with no GPU.
   bool gpu_schedules = false;
+  /// Whether CPU matmuls are generated. If it is not set, they are where that is the faster way.
+  std::optional<bool> own_matmuls = {};
   /// If it is set, it is given the text of each stage, under the stage's name.
   std::function<void(const std::string& stage, const std::string& text)> observe;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/generated_matmul.h"
 #include "support/overloaded.h"
 
 namespace tilefuse::plan {
@@ -139,6 +140,8 @@ void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph
   for (const fusion::Task& task : tasks) {
     if (!task.nest) {
       maker.add(graph->nodes[task.node], describe(*graph, task));
+    } else if (std::holds_alternative<graph::Matmul>(graph->nodes[task.node].op)) {
+      add_generated_matmul(builder, graph->nodes[task.node], *task.nest, describe(*graph, task));
     } else if (task.nest->extent(/*reduced=*/false) != 0) {
       add_generated_launch(builder, graph, *task.nest, describe(*graph, task));
     }

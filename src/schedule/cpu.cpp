@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "schedule/access_pattern.h"
-#include "schedule/emitter.h"
+#include "schedule/cpu_emitter.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
 
@@ -70,11 +70,11 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest) {
   return loops;
 }
 
-class CpuEmitter : public Emitter {
+class CpuEmitter : public TileEmitter {
  public:
   CpuEmitter(const graph::Graph& graph, const fusion::Nest& nest, tile::Builder& builder,
              std::vector<Blocked> loops)
-      : Emitter(graph, nest, builder, tile::Scalar::I64), loops_(std::move(loops)) {}
+      : TileEmitter(graph, nest, builder), loops_(std::move(loops)) {}
 
   std::vector<Argument> run() {
     place_program();
@@ -84,11 +84,6 @@ class CpuEmitter : public Emitter {
   }
 
  private:
-  struct TileAxis {
-    Axis axis;
-    Value start;
-  };
-
   void place_program() {
     Value rest = b().convert(OpKind::ExtSI, b().program_id(0), tile::Scalar::I64);
     std::vector<Value> starts(loops_.size(), index(0));
@@ -111,11 +106,7 @@ class CpuEmitter : public Emitter {
       tile_.push_back({loops_[i].axis, starts[i]});
       shape_.push_back(length_of(loops_[i], starts[i]));
     }
-    for (int k = 0; k < tile_.size(); ++k) {
-      tile::Shape line(shape_.size(), 1);
-      line[k] = shape_[k];
-      bind(tile_[k].axis.id, b().apply(OpKind::AddI, {tile_[k].start, b().iota(line, k)}));
-    }
+    bind_tile();
   }
 
   tile::Dim length_of(const Blocked& loop, Value start) {
@@ -125,28 +116,6 @@ class CpuEmitter : public Emitter {
     const Value left = b().apply(OpKind::SubI, {index(extent), start});
     return b().extent(b().apply(OpKind::MinSI, {left, index(loop.block)}));
   }
-
-  // What is linear in the tile's axes becomes strides. The rest is added to that.
-  Value address(Value base, const Expr& offset) override {
-    const sym::LinearForm form = sym::linear_form(offset);
-    Expr rest = offset;
-    tile::Values strides;
-    tile::Shape shape(shape_.size(), 1);
-    for (size_t k = 0; k < tile_.size(); ++k) {
-      const Expr stride = form.stride_of(tile_[k].axis.index());
-      strides.push_back(index(stride));
-      if (stride == 0) continue;
-      shape[k] = shape_[k];
-      rest += -stride * tile_[k].axis.index();
-      base = b().add_ptr(base, b().apply(OpKind::MulI, {tile_[k].start, strides.back()}));
-    }
-    if (rest == offset) return Emitter::address(base, rest);
-    const Value extra = index(rest);
-    if (b().type(extra).is_tile()) return b().add_ptr(b().strided(base, strides, shape), extra);
-    return b().strided(b().add_ptr(base, extra), strides, shape);
-  }
-
-  Value in_bounds(const std::vector<int>& /*axes*/) override { return {}; }
 
   Value fold(int i) override {
     const fusion::Statement& statement = nest().body[i];
@@ -187,8 +156,6 @@ class CpuEmitter : public Emitter {
   }
 
   std::vector<Blocked> loops_;
-  std::vector<TileAxis> tile_;
-  tile::Shape shape_;
 };
 
 }  // namespace
@@ -208,13 +175,7 @@ Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest) {
   function.name = "fused";
   tile::Builder builder(function);
   kernel.arguments = CpuEmitter(graph, nest, builder, loops).run();
-  for (size_t i = 0; i < kernel.arguments.size(); ++i) {
-    // Memory that is read as two types has two parameters.
-    if (kernel.arguments[i].kind == Argument::Kind::Pointer &&
-        std::ranges::count(kernel.arguments, kernel.arguments[i]) == 1) {
-      function.param_attrs[i].set("tf.restrict", int64_t{1});
-    }
-  }
+  mark_restrict(kernel);
   return kernel;
 }
 

@@ -40,6 +40,7 @@ class Emitter {
   void nested(tile::Builder& builder, const std::function<void()>& body);
 
   tile::Value value(int statement);
+  tile::Value pointer(graph::TensorId tensor, DType dtype, const sym::Expr& offset);
   tile::Value index(const sym::Expr& expr) { return integer(expr, /*as_data=*/false); }
   /// The ids of the axes that a statement's value varies along.
   const std::vector<int>& axes_of(int statement) const { return varies_[statement]; }
@@ -60,7 +61,6 @@ class Emitter {
   };
 
   tile::Value parameter(const Argument& argument, const tile::Type& type);
-  tile::Value pointer(graph::TensorId tensor, DType dtype, const sym::Expr& offset);
 
   // In index_arithmetic.cpp.
   tile::Value integer(const sym::Expr& expr, bool as_data);

@@ -150,6 +150,7 @@ constexpr std::array kOps{
     op(GridDependencyLaunch, "tt.grid_dependency_launch_dependents", kWrites, "{}"),
 
     op(Dot, "tt.dot", kPure, "%* ( , inputPrecision = $inputPrecision ) {} : T * T -> R"),
+    op(Product, "tf.product", kReads, kFunctional),
     op(DotScaled, "tt.dot_scaled", kPure,
        "% ( scale !lhsScale % ) , % ( scale !rhsScale % ) , % lhs = $lhs rhs = $rhs {} "
        ": T ( , !lhsScale T ) * T ( , !rhsScale T ) -> R"),

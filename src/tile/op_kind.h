@@ -6,7 +6,7 @@
 
 namespace tilefuse::tile {
 
-/// The ops of TTIR and three of our own. Operands, results and regions are those of the TTIR op
+/// The ops of TTIR and four of our own. Operands, results and regions are those of the TTIR op
 /// of the same name; comments give the attributes, and whatever differs.
 enum class OpKind : uint8_t {
   // Sources.
@@ -118,6 +118,10 @@ enum class OpKind : uint8_t {
 
   // Whole tiles.
   Dot,
+  /// Our own, for the CPU: the product of two matrices in memory, of any size. (pointer, row stride
+  /// and column stride of a; the same of b; depth), in I64. One stride of each is the constant 1.
+  /// Only for speed: "rows" and "columns" of the register block, and "likelyRows" of the result.
+  Product,
   /// (a [, scale of a], b [, scale of b], c). "lhsScale" and "rhsScale" are present with their
   /// operands. "lhs" and "rhs": formats such as "e2m1". "lhs_k_pack" and "rhs_k_pack", if 0.
   DotScaled,

@@ -312,6 +312,7 @@ class OpChecker {
 
   void check_whole_tile_op() const {
     if (op_.kind == Dot || op_.kind == DotScaled) return check_dot();
+    if (op_.kind == Product) return check_product();
     if (op_.kind == Histogram) {
       arity(1, 2, 1);
       mask_at(1);
@@ -327,6 +328,19 @@ class OpChecker {
       arity(1, kAny, kAny);
       for (const Type& type : in_) require(type.shape == in_[0].shape, "shapes differ");
       op_.kind == MapElementwise ? check_map() : check_combiner();
+    }
+  }
+
+  void check_product() const {
+    arity(7, 7, 1);
+    const Scalar scalar = out_[0].scalar;
+    require(holds_floats(out_[0]) && bit_width(scalar) >= 32 && out_[0].rank() == 2,
+            "wrong result");
+    for (size_t i = 0; i < in_.size(); ++i) {
+      require(in_[i] == (i == 0 || i == 3 ? pointer_to(scalar) : Type{Scalar::I64}), "wrong types");
+    }
+    for (const char* name : {"rows", "columns", "likelyRows"}) {
+      require(attribute<int64_t>(name) > 0, "an attribute is out of range");
     }
   }
 

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cpu/micro_kernel.h"
+
+/// Copies pieces of a product's operands into the order in which the micro-kernel reads them.
+namespace tilefuse::cpu {
+
+/// The micro-kernel takes this many steps of depth in one trip of its loop.
+constexpr int kUnroll = 8;
+
+/// An operand of a product, as lines that run along the depth: the rows of the left one, or the
+/// columns of the right one. Strides are in elements, and one of them is known to be 1.
+struct Factor {
+  Ty element;
+  Val data;
+  Val line_stride;
+  Val depth_stride;
+
+  bool has_contiguous_lines() const { return depth_stride.known() == 1; }
+  Val at(Operand line, Operand k) const;
+  /// What follows that line and that depth.
+  Factor from(Operand line, Operand k) const {
+    return {element, at(line, k), line_stride, depth_stride};
+  }
+};
+
+/// Which of `lanes` lanes are among the first `count`.
+Val first_lanes(Val count, int lanes);
+
+/// Packs up to `block.rows` of `lines` rows. It takes `block.rows` elements for each step of a
+/// depth that is rounded up to kUnroll, and may write up to two vectors further.
+void pack_left(const RegisterBlock& block, const Factor& a, Val lines, Val depth, Val to);
+/// The kUnroll steps from `k`, a multiple of kUnroll, of what `pack_left` made of `a`.
+MatrixView packed_left(const RegisterBlock& block, const Factor& a, Val packed, Val k);
+
+/// Packs up to `block.columns()` of `lines` columns, as a dense matrix that wide.
+void pack_right(const RegisterBlock& block, const Factor& b, Val lines, Val depth, Val to);
+
+}  // namespace tilefuse::cpu

@@ -1,0 +1,200 @@
+#include "fusion/matmul.h"
+
+#include <algorithm>
+#include <map>
+
+#include "fusion/axes.h"
+#include "fusion/facts.h"
+#include "symbolic/analysis.h"
+
+namespace tilefuse::fusion {
+namespace {
+
+using graph::Node;
+using graph::View;
+
+Exprs indices_of(const Nest& nest) {
+  Exprs index;
+  for (const Axis& axis : nest.axes) index.push_back(axis.index());
+  return index;
+}
+
+/// Ends with the Store of the matmul's own result.
+Nest plain_nest(const graph::Graph& graph, const Node& node) {
+  const auto& matmul = std::get<graph::Matmul>(node.op);
+  const View& result = node.result();
+  const graph::Layout layout = batched(result.layout);
+  Nest nest{.device = graph.tensors[result.tensor].device};
+  for (const int id : {kBatch, kRow, kColumn}) nest.axes.push_back({id, layout.sizes[id]});
+  const Exprs index = indices_of(nest);
+
+  const auto add = [&](auto op, std::vector<int> operands = {}) {
+    nest.body.push_back({op, layout.dtype, std::move(operands)});
+    return static_cast<int>(nest.body.size()) - 1;
+  };
+  const auto scaled = [&](int x, double factor) {
+    if (factor == 1) return x;
+    const int scale = add(Evaluate{{sym::real(factor), graph::Scalar::Type::Real}});
+    return add(Apply{ScalarOp::Mul, 1}, {x, scale});
+  };
+  int value = scaled(add(Load{result.tensor, layout.offset_of(index), 1}), matmul.alpha);
+  if (node.operands.size() > 2) {
+    const View& addend = node.operand(2);
+    const int loaded = add(Load{addend.tensor, batched(addend.layout).offset_of(index), 1});
+    value = add(Apply{ScalarOp::Add, 1}, {value, scaled(loaded, matmul.beta)});
+  }
+  add(Store{result.tensor, layout.offset_of(index), 1}, {value});
+  return nest;
+}
+
+bool is_pointwise(const Statement& statement) {
+  const auto* store = statement.as<Store>();
+  return !statement.as<Reduce>() && !statement.as<Scan>() && !statement.as<Resolve>() &&
+         (store == nullptr || !store->combine);
+}
+
+/// Whether neighbouring columns are neighbours in memory, or the same element.
+bool moves_with_columns(const Expr& offset) {
+  return std::ranges::all_of(sym::linear_form(offset).parts, [](const auto& part) {
+    const sym::Atom* atom = part.variable.atom();
+    return !sym::uses_index(part.variable, kColumn) ||
+           (atom != nullptr && atom->kind == sym::Atom::Kind::Index && part.stride == 1);
+  });
+}
+
+/// `reader` over the axes of `matmul`, if each of its points reads one element of the result, and
+/// no two the same.
+std::optional<Nest> over_axes_of(const Nest& matmul, Nest reader) {
+  const Load& product = *matmul.body.front().as<Load>();
+  std::optional<Expr> offset;
+  for (const Statement& statement : reader.body) {
+    if (!is_pointwise(statement)) return std::nullopt;
+    const auto* load = statement.as<Load>();
+    if (load == nullptr || load->tensor != product.tensor) continue;
+    if (statement.dtype != matmul.body.front().dtype || load->condition != 1 ||
+        offset.value_or(load->offset) != load->offset) {
+      return std::nullopt;
+    }
+    offset = load->offset;
+  }
+  if (!offset || std::ranges::any_of(reader.axes, &Axis::reduced)) return std::nullopt;
+  const auto covered = covering_axes(*offset, matmul.extent(false), reader.axes);
+  if (!covered || covered->size() != reader.axes.size()) return std::nullopt;
+
+  const sym::LinearForm form = sym::linear_form(*offset);
+  std::map<int, Expr> digits;
+  for (const Axis& axis : reader.axes) {
+    digits[axis.id] =
+        sym::mod(sym::floor_div(product.offset, form.stride_of(axis.index())), axis.extent);
+  }
+  for (Statement& statement : reader.body) {
+    for_each_expr(statement, [&](Expr& expr) {
+      expr = sym::recombine(
+          sym::substitute(expr, [&](int id) { return std::optional(digits.at(id)); }));
+    });
+    const Expr* reached = offset_of(statement);
+    if (reached != nullptr && !moves_with_columns(*reached)) return std::nullopt;
+  }
+  reader.axes = matmul.axes;
+  return reader;
+}
+
+/// Feeds the matmul's result straight to `epilogue`, and stores it only if `keeps_result`.
+void append_epilogue(Nest& matmul, const Nest& epilogue, bool keeps_result) {
+  const Statement store = matmul.body.back();
+  matmul.body.pop_back();
+  std::vector<int> moved;
+  for (Statement statement : epilogue.body) {
+    const auto* load = statement.as<Load>();
+    if (load != nullptr && load->tensor == store.as<Store>()->tensor) {
+      moved.push_back(store.operands[0]);
+      continue;
+    }
+    for (int& operand : statement.operands) operand = moved[operand];
+    moved.push_back(static_cast<int>(matmul.body.size()));
+    matmul.body.push_back(std::move(statement));
+  }
+  if (keeps_result) matmul.body.push_back(store);
+}
+
+class MatmulFuser {
+ public:
+  MatmulFuser(const graph::Graph& graph, std::vector<Task>& tasks)
+      : graph_(graph), tasks_(tasks), facts_(gather_facts(graph)), readers_(graph.tensors.size()) {
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      if (!tasks[i].nest) continue;
+      for (const Statement& statement : tasks[i].nest->body) {
+        const auto* load = statement.as<Load>();
+        if (load == nullptr) continue;
+        std::vector<size_t>& readers = readers_[load->tensor];
+        if (readers.empty() || readers.back() != i) readers.push_back(i);
+      }
+    }
+  }
+
+  /// Returns whether the task has moved into a later one.
+  bool place(size_t position) {
+    Task& task = tasks_[position];
+    const Node& node = graph_.nodes[task.node];
+    task.nest = plain_nest(graph_, node);
+    const TensorId result = node.result().tensor;
+    if (readers_[result].empty()) return false;
+
+    Task& reader = tasks_[readers_[result].front()];
+    if (graph_.nodes[reader.node].loop() == nullptr || !can_wait(node, reader.node)) return false;
+    const auto epilogue = over_axes_of(*task.nest, *reader.nest);
+    if (!epilogue) return false;
+    append_epilogue(*task.nest, *epilogue,
+                    readers_[result].size() > 1 || facts_[result].needed_at != Facts::kNever);
+    task.sources.insert(task.sources.end(), reader.sources.begin(), reader.sources.end());
+    std::ranges::sort(task.sources);
+    task.sources.erase(std::ranges::unique(task.sources).begin(), task.sources.end());
+    reader = std::move(task);
+    return true;
+  }
+
+ private:
+  /// Whether the matmul can run as part of the node at `position`.
+  bool can_wait(const Node& matmul, int position) const {
+    bool possible = facts_[matmul.result().tensor].needed_at > position;
+    graph::for_each_view(matmul.operands, [&](const View& operand) {
+      possible &= facts_[operand.tensor].overwritten_at > position;
+    });
+    return possible;
+  }
+
+  const graph::Graph& graph_;
+  std::vector<Task>& tasks_;
+  std::vector<Facts> facts_;
+  std::vector<std::vector<size_t>> readers_;  // By tensor, the kernels that load it, in order.
+};
+
+}  // namespace
+
+graph::Layout batched(graph::Layout layout) {
+  if (layout.rank() == 2) {
+    layout.sizes.insert(layout.sizes.begin(), 1);
+    layout.strides.insert(layout.strides.begin(), 0);
+  }
+  return layout;
+}
+
+void fuse_matmuls(const graph::Graph& graph, std::vector<Task>& tasks,
+                  const std::function<bool(const Node&)>& is_generated) {
+  MatmulFuser fuser(graph, tasks);
+  std::vector<bool> moved(tasks.size());
+  // Of two matmuls that feed one kernel, the later one takes it, so that little is reordered.
+  for (size_t i = tasks.size(); i-- > 0;) {
+    const Node& node = graph.nodes[tasks[i].node];
+    if (std::holds_alternative<graph::Matmul>(node.op) && is_generated(node)) {
+      moved[i] = fuser.place(i);
+    }
+  }
+  std::vector<Task> kept;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    if (!moved[i]) kept.push_back(std::move(tasks[i]));
+  }
+  tasks = std::move(kept);
+}
+
+}  // namespace tilefuse::fusion
