@@ -7,6 +7,10 @@ namespace tilefuse::graph {
 /// Drops the nodes whose results nobody can see.
 void remove_dead_nodes(Graph& graph);
 
+/// Where library calls read tensors that are computed alike, such as each layer's attention mask,
+/// has them all read the first. Other repeats stay, since fusion makes most of them free.
+void share_library_operands(Graph& graph);
+
 /// Drops each copy of a whole tensor where the original can serve in its place. Above all, an
 /// update of a copy becomes an update in place once nothing needs the old contents.
 void elide_copies(Graph& graph);

@@ -66,6 +66,7 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   };
   checkpoint("lower");
 
+  graph::share_library_operands(*graph);
   // A dead reader would keep a copy alive, so those go first.
   graph::remove_dead_nodes(*graph);
   graph::elide_copies(*graph);

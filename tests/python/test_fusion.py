@@ -50,7 +50,7 @@ CASES = {
     "argmax": (1, lambda x, y, w: (x + y).argmax(-1)),
     "in place": (1, in_place),
     "costly broadcast operand": (2, lambda x, y, w: x * w.exp()),
-    "reductions that disagree": (2, lambda x, y, w: x.sum(0)[0] + y.sum(1)[0]),
+    "reductions that disagree": (2, lambda x, y, w: x.sum(0) + y[:3].sum(0)),
 }
 
 
@@ -82,3 +82,16 @@ def test_update_of_an_input_copies_nothing(device):
     (step,) = tilefuse.explain(append, cache, position, value).steps
     assert step.ops == ("aten.mul.Tensor", "aten.index_put.default")
     assert cache[:, 7].eq(2).all() and cache.sum() == 16
+
+
+def test_equal_operands_of_library_calls_are_computed_once(device):
+    def fn(q, keep):
+        for scale in (1.0, 1.0, 2.0):
+            mask = torch.where(keep, 0.0, -scale)
+            q = F.scaled_dot_product_attention(q, q, q, attn_mask=mask)
+        return q
+
+    q, keep = torch.randn(2, 2, 16, 16, device=device), torch.rand(16, 16, device=device) < 0.5
+    assert_close(torch.compile(fn, backend="tilefuse")(q, keep), fn(q, keep), rtol=1e-4, atol=1e-4)
+    steps = tilefuse.explain(fn, q, keep).steps
+    assert sum("aten.where.self" in step.ops for step in steps) == 2
