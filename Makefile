@@ -65,7 +65,7 @@ wheel: $(VENV)/.installed  ## Build a wheel into dist/, and check that it is sel
 	mkdir -p dist && cp $(BUILD)-wheel/dist/*.whl dist/
 
 clean:  ## Remove what was built, but keep the virtual environment.
-	rm -rf $(BUILD) $(BUILD)-wheel dist python/tilefuse/_core.*.so
+	rm -rf $(BUILD) $(BUILD)-wheel dist python/tilefuse/_core.*
 
 help:  ## List the targets.
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
