@@ -30,7 +30,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test lint format bench wheel clean help packages configure
+.PHONY: build demo test fuzz lint format bench wheel clean help packages configure
 
 build: configure  ## Build the Python module in place.
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
@@ -42,6 +42,9 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest $(ARGS)
+
+fuzz: build  ## Compare 20,000 random programs with eager. ARGS are the first seed and the count.
+	$(PYTHON) tests/python/program_fuzzer.py $(or $(ARGS),0 20000)
 
 lint: build  ## Run ruff, clang-format, mypy and clang-tidy.
 	$(PYTHON) -m ruff format --check --quiet
