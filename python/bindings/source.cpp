@@ -101,6 +101,7 @@ void bind_source(nb::module_& module) {
       .def_rw("inputs", &Graph::inputs)
       .def_rw("constants", &Graph::constants)
       .def_rw("outputs", &Graph::outputs)
+      .def_rw("deterministic", &Graph::deterministic)
       .def("add_none", [](Graph& graph) { return add_value(graph, {}); })
       .def("add_opaque", [](Graph& graph) { return add_value(graph, graph::source::Opaque{}); })
       .def("add_scalar",

@@ -67,6 +67,7 @@ def _views(results: Any, base: Any) -> bool:
 class Importer:
     def __init__(self, module: GraphModule) -> None:
         self.graph = SourceGraph()
+        self.graph.deterministic = torch.are_deterministic_algorithms_enabled()
         self.constants: list[Any] = []
         self.fallbacks = Fallbacks()
         self._sizes = Sizes()

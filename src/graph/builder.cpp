@@ -42,6 +42,7 @@ void Builder::rewind(Mark mark) {
   for (size_t i = mark.tensors; i < graph_.tensors.size(); ++i) {
     if (const auto old = graph_.tensors[i].overwrites) successors_[*old] = -1;
   }
+  std::erase_if(seeds_, [&](TensorId seed) { return seed >= mark.tensors; });
   graph_.nodes.resize(mark.nodes);
   graph_.tensors.resize(mark.tensors);
 }
@@ -92,8 +93,7 @@ Val Builder::scalar(const Scalar& value, DType dtype) {
   return add_loop(Fill{value}, {}, {}, add_tensor({dtype}).view);
 }
 
-Val Builder::generate(const Exprs& sizes, DType dtype,
-                      const std::function<Expr(const Exprs&)>& value) {
+Val Builder::generate(const Exprs& sizes, DType dtype, const IndexFunction& value) {
   return add_loop(Fill{{value(sym::indices(sizes))}}, sizes, {},
                   add_tensor(contiguous(dtype, sizes)).view);
 }
@@ -110,6 +110,34 @@ Scalar Builder::read_scalar(const Val& x) {
                 is_float(x.dtype()) ? Scalar::Type::Real : Scalar::Type::Int};
   add_node({ReadScalar{}, {x.view}, {result}});
   return result;
+}
+
+// An ordinary op draws it, so `torch.manual_seed`, saved generator states and CUDA graphs all work.
+Val Builder::seed() {
+  for (const TensorId seed : seeds_) {
+    if (graph_.tensors[seed].device == device_) return val(graph_.whole(seed));
+  }
+  const Layout layout = contiguous(DType::I64, {2});
+  LibraryCall draw{.op = "aten::randint_like", .overload = "", .draws_seed = true};
+  draw.arguments = {{0}, {Scalar{std::numeric_limits<int64_t>::max()}}};
+  // The dtype, layout, device, pin_memory and memory_format are None.
+  draw.arguments.resize(draw.arguments.size() + 5, {.optional = true});
+  const Val model = uninitialized(layout);
+  Val result = add_tensor(layout);
+  add_node({std::move(draw), {model.view}, {result.view}});
+  seeds_.push_back(result.view.tensor);
+  return result;
+}
+
+Val Builder::random_bits(const Exprs& sizes) {
+  const Val words = seed();
+  // Each op has a key of its own. As a call, the difference is an argument rather than a literal,
+  // so that layers which are otherwise alike share their kernels.
+  const Expr stream = Expr::call(sym::Fn::Max, random_count_++, 0, {});
+  const Val key = select(words, 0, 0) + stream;
+  const Val place =
+      generate(sizes, DType::I64, [&](const Exprs& i) { return sym::flatten(i, sizes); });
+  return apply(ScalarOp::Philox, {select(words, 0, 1) + place, key});
 }
 
 Val Builder::map(ScalarOp op, const std::vector<Val>& operands, std::optional<DType> result) {
@@ -143,7 +171,7 @@ Val Builder::reindex(const Val& x, const Exprs& sizes, const IndexMap& at) {
 }
 
 Val Builder::overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-                     const std::function<Expr(const Exprs&)>& inside, const Val& outside,
+                     const IndexFunction& inside, const Val& outside,
                      const IndexMap& outside_at) {
   TF_CHECK(x.dtype() == outside.dtype(), x.dtype(), " and ", outside.dtype());
   const Exprs index = sym::indices(sizes);
@@ -170,6 +198,7 @@ std::vector<Builder::Access> Builder::lookup_operands(const std::vector<Indexer>
 
 Val Builder::gather(const Val& x, const Exprs& sizes, const std::vector<Indexer>& indexers,
                     const LookupMap& at) {
+  if (sym::product(sizes) == 0) return uninitialized(contiguous(x.dtype(), sizes));
   std::vector<Access> operands = lookup_operands(indexers, sizes);
   operands.push_back({x, at(sym::indices(sizes), lookup_indices(indexers, sizes.size()))});
   return add_loop(Gather{lookups_of(indexers)}, sizes, operands,

@@ -27,6 +27,8 @@ struct Val {
 
 /// An index in terms of a loop's indices.
 using IndexMap = std::function<Exprs(const Exprs&)>;
+/// A number, or a truth value, in terms of a loop's indices.
+using IndexFunction = std::function<Expr(const Exprs&)>;
 /// An index in terms of a loop's indices, and then of the values of its lookups.
 using LookupMap = std::function<Exprs(const Exprs&, const Exprs&)>;
 
@@ -59,10 +61,12 @@ class Builder {
   /// A tensor of rank 0.
   Val scalar(const Scalar& value, DType dtype);
   /// Each element is an integer function of its index.
-  Val generate(const Exprs& sizes, DType dtype, const std::function<Expr(const Exprs&)>& value);
+  Val generate(const Exprs& sizes, DType dtype, const IndexFunction& value);
   Val uninitialized(const Layout& layout);
   /// The element of a tensor that has one, as a scalar with a symbol of its own.
   Scalar read_scalar(const Val& x);
+  /// An int64 tensor of independent random bits, which follow PyTorch's generator for the device.
+  Val random_bits(const Exprs& sizes);
 
   Val map(ScalarOp op, const std::vector<Val>& operands, std::optional<DType> result = {});
   /// `x`, broadcast and cast, in new memory with this layout.
@@ -72,7 +76,7 @@ class Builder {
   /// As `reindex` where `inside` holds. Elsewhere it is `outside`, which is broadcast unless
   /// `outside_at` picks from it.
   Val overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-              const std::function<Expr(const Exprs&)>& inside, const Val& outside,
+              const IndexFunction& inside, const Val& outside,
               const IndexMap& outside_at = {});
   Val gather(const Val& x, const Exprs& sizes, const std::vector<Indexer>& indexers,
              const LookupMap& at);
@@ -93,6 +97,8 @@ class Builder {
     Exprs index;
   };
 
+  /// Two int64s, drawn once in each run.
+  Val seed();
   Val add_loop(Loop::Form form, const Exprs& domain, const std::vector<Access>& operands,
                View result);
   std::vector<Access> lookup_operands(const std::vector<Indexer>& indexers, const Exprs& sizes);
@@ -103,6 +109,8 @@ class Builder {
   int source_ = 0;
   Device device_;
   int read_count_ = 0;
+  int random_count_ = 0;
+  std::vector<TensorId> seeds_;       // One for each device that has needed one.
   std::vector<TensorId> successors_;  // By tensor: the one that overwrites it, or -1.
 };
 
@@ -117,6 +125,13 @@ Val squeeze(const Val& x, const std::vector<int>& axes);
 Val narrow(const Val& x, int axis, const Expr& start, const Expr& length, const Expr& step = 1);
 /// Copies `x` first unless it is contiguous.
 Val reshape(const Val& x, const Exprs& sizes);
+inline Val flatten(const Val& x) { return reshape(x, {x.layout().numel()}); }
+/// The elements at one position along an axis, which is dropped.
+Val select(const Val& x, int axis, const Expr& position);
+/// Makes two axes of one.
+Val split_axis(const Val& x, int axis, const Expr& outer, const Expr& inner);
+/// Drops both axes, and adds their diagonal as the last.
+Val diagonal(const Val& x, int64_t offset, int rows, int columns);
 /// A view along `axis` of a tensor of that rank, from one of rank 1.
 Val along(const Val& x, int axis, int rank);
 
@@ -171,12 +186,19 @@ inline Val minimum(const Operand& a, const Operand& b) { return apply(ScalarOp::
 inline Val maximum(const Operand& a, const Operand& b) { return apply(ScalarOp::Max, {a, b}); }
 inline Val abs(const Val& x) { return apply(ScalarOp::Abs, {x}); }
 inline Val exp(const Val& x) { return apply(ScalarOp::Exp, {x}); }
+inline Val expm1(const Val& x) { return apply(ScalarOp::Expm1, {x}); }
+inline Val sin(const Val& x) { return apply(ScalarOp::Sin, {x}); }
+inline Val cos(const Val& x) { return apply(ScalarOp::Cos, {x}); }
+inline Val pow(const Operand& a, const Operand& b) { return apply(ScalarOp::Pow, {a, b}); }
 inline Val log(const Val& x) { return apply(ScalarOp::Log, {x}); }
 inline Val log1p(const Val& x) { return apply(ScalarOp::Log1p, {x}); }
 inline Val sqrt(const Val& x) { return apply(ScalarOp::Sqrt, {x}); }
 inline Val rsqrt(const Val& x) { return apply(ScalarOp::Rsqrt, {x}); }
 inline Val tanh(const Val& x) { return apply(ScalarOp::Tanh, {x}); }
 inline Val floor(const Val& x) { return apply(ScalarOp::Floor, {x}); }
+inline Val clamp(const Val& x, const Operand& least, const Operand& most) {
+  return minimum(maximum(x, least), most);
+}
 
 /// The type that arithmetic on `dtype` is done in.
 DType math_type(DType dtype);

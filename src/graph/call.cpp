@@ -77,6 +77,11 @@ Val Arg::math(DType dtype) const {
   return is_tensor() && tensor_in_place().rank() > 0 ? widen(to(dtype)) : to(math_type(dtype));
 }
 
+Expr Arg::storage_offset() const {
+  const auto id = expect<source::ValueId>(argument_->value, "a tensor");
+  return expect<source::TensorType>(call_->graph_.values[id.index], "a tensor").layout.offset;
+}
+
 Scalar Arg::scalar() const {
   return value() != nullptr ? expect<Scalar>(*value(), "a number")
                             : expect<Scalar>(argument_->value, "a number");
@@ -161,6 +166,17 @@ Layout Call::result(int i) const {
   Layout layout = expect<source::TensorType>(result_type(i), "a plain tensor").layout;
   layout.offset = 0;
   return layout;
+}
+
+Results Call::lower_item(int i, const Lowering& lowering) const {
+  decline_if(expect<source::TensorType>(result_type(i), "a plain tensor").device != device_,
+             "its tensors are on different devices");
+  source::Call item{.op = call_.op, .results = {call_.results[i]}};
+  for (const source::Argument& argument : call_.arguments) {
+    const auto* list = std::get_if<std::vector<source::Argument>>(&argument.value);
+    item.arguments.push_back(list != nullptr ? list->at(i) : argument);
+  }
+  return lowering(Call(b, graph_, item, values_, device_));
 }
 
 DType common_type(std::initializer_list<Arg> arguments) {

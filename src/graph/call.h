@@ -42,11 +42,14 @@ class Arg {
   Val to(DType dtype) const;
   /// As eager converts an operand of an op that computes in `dtype`, then in its math type.
   Val math(DType dtype) const;
+  /// A tensor's offset in eager's storage, as it was when the graph was traced.
+  Expr storage_offset() const;
 
   Scalar scalar() const;
   Expr size() const;
   int64_t integer() const;
   double real() const;
+  double real_or(double otherwise) const { return is_none() ? otherwise : real(); }
   bool flag() const { return integer() != 0; }
   /// An axis of a tensor of this rank, with a negative one counted from the end.
   int axis(int rank) const;
@@ -67,6 +70,8 @@ class Arg {
   const source::Argument* argument_;
 };
 
+struct Results;
+
 /// The call that is being lowered.
 class Call {
  public:
@@ -78,6 +83,8 @@ class Call {
 
   const source::Op& op() const { return graph_.ops[call_.op]; }
   Device device() const { return device_; }
+  /// Whether the user has asked PyTorch for the same bits from every run.
+  bool deterministic() const { return graph_.deterministic; }
   int argument_count() const { return static_cast<int>(call_.arguments.size()); }
   Arg operator[](int position) const { return {*this, call_.arguments[position]}; }
   /// None, if this overload has no parameter of that name.
@@ -88,6 +95,9 @@ class Call {
   /// Eager's layout of a tensor result.
   Layout result(int i = 0) const;
   DType dtype(int i = 0) const { return result(i).dtype; }
+
+  /// For an op on lists, lowers the call on item i of each list that gives result i.
+  Results lower_item(int i, const std::function<Results(const Call&)>& lowering) const;
 
  private:
   friend class Arg;

@@ -68,6 +68,8 @@ struct Choose {
 struct Lookup {
   Expr bound;
   bool wraps = true;  ///< Whether a negative one counts from the end.
+  /// What a RuntimeError says if it is out of range. With no message, that is an IndexError.
+  std::string message = {};
 };
 
 /// One operand per lookup, then the source. In the source's index, lookup k is the index that
@@ -94,7 +96,7 @@ struct Scatter {
   std::vector<Lookup> lookups;
   Expr offset;
   Expr condition = 1;
-  std::optional<ScalarOp> combine = {};  ///< Add, Min or Max with what is there.
+  std::optional<ScalarOp> combine = {};  ///< Add, Min, Max or, on a CPU, Mul with what is there.
 };
 
 /// A primitive that kernels are generated from. It runs over indices 0, 1, ... with the extents
@@ -135,6 +137,7 @@ struct LibraryCall {
   std::string overload;
   std::vector<Argument> arguments;
   std::vector<int> integer_results;
+  bool draws_seed = false;  ///< It only asks PyTorch's generator for the seed of generated kernels.
 };
 
 /// An op that PyTorch runs.

@@ -29,6 +29,7 @@ enum class ScalarOp : uint8_t {
   Xor,
   ShiftLeft,  ///< Shifts take counts below the width of the type.
   ShiftRight,
+  Philox,  ///< Philox2x32-10 of int64s: a counter, and a key in the low half of the second.
 
   Eq,
   Ne,
@@ -51,7 +52,7 @@ enum class ScalarOp : uint8_t {
   Log2,
   Log10,
   Log1p,
-  Pow,
+  Pow,  ///< For integers, the exponent's sign bit is ignored.
   Hypot,
   Sin,
   Cos,
@@ -68,11 +69,20 @@ enum class ScalarOp : uint8_t {
   Atanh,
   Erf,
   Erfc,
+  Erfcx,
+  Erfinv,
+  NormalQuantile,
+  BesselI0,
+  BesselI1,
+  BesselJ0,
+  BesselJ1,
+  BesselY0,
+  BesselY1,
   Lgamma,
 };
 
 struct ScalarOpInfo {
-  std::string_view name;  ///< For a function of C's math library, its name there.
+  std::string_view name;  ///< For a function of CUDA's math library, its name there.
   int arity;
   int cost;  ///< In additions. Fusion weighs it against recomputing a value.
   bool gives_bool = false;

@@ -55,6 +55,7 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> constants;
   std::vector<ValueId> outputs;
+  bool deterministic = false;  ///< PyTorch's `use_deterministic_algorithms`.
 };
 
 }  // namespace tilefuse::graph::source

@@ -91,6 +91,26 @@ Val reshape(const Val& x, const Exprs& sizes) {
   return result;
 }
 
+Val select(const Val& x, int axis, const Expr& position) {
+  return squeeze(narrow(x, axis, position, 1), {axis});
+}
+
+Val split_axis(const Val& x, int axis, const Expr& outer, const Expr& inner) {
+  Val result = unsqueeze(narrow(x, axis, 0, inner), axis);
+  result.view.layout.sizes[axis] = outer;
+  return result;
+}
+
+Val diagonal(const Val& x, int64_t offset, int rows, int columns) {
+  const int64_t top = std::max<int64_t>(-offset, 0);
+  const int64_t left = std::max<int64_t>(offset, 0);
+  Val result = squeeze(narrow(narrow(x, rows, top, 1), columns, left, 1), {rows, columns});
+  Layout& layout = result.view.layout;
+  layout.sizes.push_back(sym::max(sym::min(x.size(rows) - top, x.size(columns) - left), 0));
+  layout.strides.push_back(x.layout().strides[rows] + x.layout().strides[columns]);
+  return result;
+}
+
 Val along(const Val& x, int axis, int rank) {
   Val result = x;
   for (int i = 0; i < rank; ++i) {

@@ -57,7 +57,8 @@ class StepMaker {
             [](graph::Uninitialized) {},
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {
-              finish(StepKind::Library, library_call(node, op));
+              finish(op.draws_seed ? StepKind::Generated : StepKind::Library,
+                     library_call(node, op));
             },
             [&](const graph::Fallback& op) {
               finish(op.is_library ? StepKind::Library : StepKind::Fallback, fallback(node));

@@ -178,9 +178,13 @@ Value Emitter::resolve(int i, const fusion::Resolve& op) {
   }
   const Value valid = b().compare(IntPredicate::Ult, found, bound);
   const auto length = op.lookup.bound.constant();
-  require(i, valid, op.condition, ErrorKind::Index,
-          cat("index out of range: an index is out of bounds for its dimension",
-              length ? cat(" with size ", *length) : ""));
+  if (op.lookup.message.empty()) {
+    require(i, valid, op.condition, ErrorKind::Index,
+            cat("index out of range: an index is out of bounds for its dimension",
+                length ? cat(" with size ", *length) : ""));
+  } else {
+    require(i, valid, op.condition, ErrorKind::Runtime, op.lookup.message);
+  }
   // Lanes that are not checked must stay inside the tensor too.
   const Value safe = resize(b().select(valid, found, zero), index_type_);
   bind(op.id, safe);

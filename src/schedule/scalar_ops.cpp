@@ -39,6 +39,46 @@ Value float_op(tile::Builder& b, ScalarOp op, DType dtype, const Values& x) {
   }
 }
 
+// From Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
+Value philox(tile::Builder& b, Value counter, Value wide_key) {
+  constexpr int kRounds = 10;
+  const auto word = [&](uint32_t bits) {
+    return b.integer(tile::Scalar::I32, static_cast<int32_t>(bits));
+  };
+  const auto low_half = [&](Value x) { return b.convert(OpKind::TruncI, x, tile::Scalar::I32); };
+  const auto widened = [&](Value x) { return b.convert(OpKind::ExtUI, x, tile::Scalar::I64); };
+  const Value multiplier = word(0xD256D193);
+  const Value key_step = word(0x9E3779B9);
+  const Value half = b.integer(tile::Scalar::I64, 32);
+
+  Value key = low_half(wide_key);
+  Value low = low_half(counter);
+  Value high = low_half(b.apply(OpKind::ShrUI, {counter, half}));
+  for (int round = 0; round < kRounds; ++round) {
+    const Value carried = b.apply(OpKind::MulHiUI, {low, multiplier});
+    const Value mixed = b.apply(OpKind::XorI, {b.apply(OpKind::XorI, {carried, key}), high});
+    high = b.apply(OpKind::MulI, {low, multiplier});
+    low = mixed;
+    key = b.apply(OpKind::AddI, {key, key_step});
+  }
+  return b.apply(OpKind::OrI, {b.apply(OpKind::ShlI, {widened(high), half}), widened(low)});
+}
+
+// By squaring, once for each bit.
+Value integer_power(tile::Builder& b, DType dtype, Value base, Value exponent) {
+  const tile::Scalar type = scalar_of(dtype);
+  const int bits = bit_width(type) - (is_signed_int(dtype) ? 1 : 0);
+  const Value one = b.integer(type, 1);
+  Value result = one;
+  for (int bit = 0; bit < bits; ++bit) {
+    const Value odd = b.compare(IntPredicate::Eq, b.apply(OpKind::AndI, {exponent, one}), one);
+    result = b.select(odd, b.apply(OpKind::MulI, {result, base}), result);
+    base = b.apply(OpKind::MulI, {base, base});
+    exponent = b.apply(OpKind::ShrUI, {exponent, one});
+  }
+  return result;
+}
+
 Value integer_op(tile::Builder& b, ScalarOp op, DType dtype, const Values& x) {
   const bool is_bool = dtype == DType::Bool;
   const bool is_signed = is_signed_int(dtype);
@@ -60,6 +100,8 @@ Value integer_op(tile::Builder& b, ScalarOp op, DType dtype, const Values& x) {
     case ScalarOp::Xor: return b.apply(OpKind::XorI, x);
     case ScalarOp::ShiftLeft: return b.apply(OpKind::ShlI, x);
     case ScalarOp::ShiftRight: return by_sign(OpKind::ShrSI, OpKind::ShrUI);
+    case ScalarOp::Philox: return philox(b, x[0], x[1]);
+    case ScalarOp::Pow: return integer_power(b, dtype, x[0], x[1]);
     case ScalarOp::Eq: return b.compare(IntPredicate::Eq, x[0], x[1]);
     case ScalarOp::Ne: return b.compare(IntPredicate::Ne, x[0], x[1]);
     case ScalarOp::Lt:

@@ -54,7 +54,7 @@ Lowering predicate(const Unary& fn) {
 Val add_scaled(const Call& c, const Arg& first, const Arg& second, bool subtract) {
   const Val a = first.math(c.dtype());
   const Val b = second.math(c.dtype());
-  if (c["alpha"].is(1)) return subtract ? a - b : a + b;
+  if (c["alpha"].is_none() || c["alpha"].is(1)) return subtract ? a - b : a + b;
   const Val alpha = subtract ? -c["alpha"].math(c.dtype()) : c["alpha"].math(c.dtype());
   return is_float(a.dtype()) ? apply(ScalarOp::Fma, {b, alpha, a}) : a + alpha * b;
 }
@@ -112,8 +112,13 @@ Results power(const Call& c) {
     }
     return apply(ScalarOp::Pow, {x, exponent.math(c.dtype())});
   }
-  decline_if(exponent.integer() < 0, "the exponent is negative");
-  return integer_power(x, exponent.integer());
+  if (!exponent.is_tensor()) {
+    decline_if(exponent.integer() < 0, "the exponent is negative");
+    return integer_power(x, exponent.integer());
+  }
+  decline_if(x.dtype() == DType::Bool, "its operands are bools");
+  const Val n = exponent.to(x.dtype());
+  return where((n < 0) & ne(abs(x), 1), 0, pow(x, n));
 }
 
 // A count outside the type's width shifts every bit out.
@@ -170,6 +175,19 @@ void add_math_functions(Registry& r) {
   r.add("aten.deg2rad", unary([](const Val& x) { return x * (std::numbers::pi / 180); }));
   r.add("aten.rad2deg", unary([](const Val& x) { return x * (180 / std::numbers::pi); }));
   r.add("aten.pow", power);
+  const std::initializer_list<std::pair<std::string_view, ScalarOp>> special = {
+      {"aten.erfinv", Erfinv},
+      {"aten.special_erfcx", Erfcx},
+      {"aten.special_ndtri", NormalQuantile},
+      {"aten.i0", BesselI0},
+      {"aten.special_modified_bessel_i0", BesselI0},
+      {"aten.special_i1", BesselI1},
+      {"aten.special_modified_bessel_i1", BesselI1},
+      {"aten.special_bessel_j0", BesselJ0},
+      {"aten.special_bessel_j1", BesselJ1},
+      {"aten.special_bessel_y0", BesselY0},
+      {"aten.special_bessel_y1", BesselY1}};
+  for (const auto& [name, op] : special) r.add(name, direct(op));
 }
 
 void add_logic(Registry& r) {
@@ -228,11 +246,11 @@ void add_arithmetic(Registry& r) {
   r.add("aten.lerp", lerp);
   r.add("aten.addcmul", [](const Call& c) -> Results {
     const DType t = c.dtype();
-    return c[0].math(t) + c["value"].math(t) * c[1].math(t) * c[2].math(t);
+    return c[0].math(t) + c[3].math(t) * c[1].math(t) * c[2].math(t);
   });
   r.add("aten.addcdiv", [](const Call& c) -> Results {
     const DType t = c.dtype();
-    return c[0].math(t) + c["value"].math(t) * c[1].math(t) / c[2].math(t);
+    return c[0].math(t) + c[3].math(t) * c[1].math(t) / c[2].math(t);
   });
 }
 

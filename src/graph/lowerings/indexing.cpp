@@ -1,97 +1,23 @@
-// Reads and writes at places that other tensors give.
+// Reads at places that other tensors give.
 
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/selection.h"
+#include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
 namespace {
 
-Val at_least_1d(const Val& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
-
-Indexer indexer(const Val& indices, const Val& x, int axis, bool wraps) {
-  decline_if(x.size(axis) == 0, "it indexes an empty axis");
-  return {indices, {x.size(axis), wraps}};
-}
-
-// Lookup 0 takes the place of one axis.
-LookupMap replacing(int axis) {
-  return [axis](Exprs i, const Exprs& found) {
-    i[axis] = found[0];
-    return i;
-  };
-}
-
-/// What `x[indices]` selects, by NumPy's rules: the broadcast shape of the index tensors takes the
-/// place of the axes that they index, or comes first if those axes are not adjacent.
-struct Selection {
-  Exprs sizes;
-  std::vector<Indexer> indexers;
-  LookupMap at;
-};
-
-Selection select(const Val& x, const Arg& indices) {
-  Selection result;
-  std::vector<int> indexed;
-  std::vector<int> kept;
-  Exprs shape;
-  const std::vector<Arg> items = indices.list();
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis >= items.size() || items[axis].is_none()) {
-      kept.push_back(axis);
-      continue;
-    }
-    const Val index = items[axis].tensor();
-    decline_if(!is_signed_int(index.dtype()), "it indexes with a mask");
-    indexed.push_back(axis);
-    result.indexers.push_back(indexer(index, x, axis, true));
-    shape = broadcast_sizes(shape, index.sizes());
-  }
-  decline_if(indexed.empty(), "it has no index tensor");
-  const bool adjacent = indexed.back() - indexed.front() + 1 == indexed.size();
-  const int before = adjacent ? indexed.front() : 0;
-
-  for (const int axis : kept) result.sizes.push_back(x.size(axis));
-  result.sizes.insert(result.sizes.begin() + before, shape.begin(), shape.end());
-  for (Indexer& each : result.indexers) {
-    for (size_t k = before; k < kept.size(); ++k) {
-      each.indices = unsqueeze(each.indices, each.indices.rank());
-    }
-  }
-  result.at = [=, width = shape.size()](const Exprs& i, const Exprs& found) {
-    Exprs at(indexed.size() + kept.size());
-    for (size_t k = 0; k < indexed.size(); ++k) at[indexed[k]] = found[k];
-    for (size_t k = 0; k < kept.size(); ++k) at[kept[k]] = i[k < before ? k : k + width];
-    return at;
-  };
-  return result;
-}
-
 Results index(const Call& c) {
   const Val x = c[0].tensor();
-  const Selection selection = select(x, c[1]);
+  const Selection selection = select_by(x, c[1]);
   return c.b.gather(x, selection.sizes, selection.indexers, selection.at);
-}
-
-Results index_put(const Call& c) {
-  const Val x = c[0].tensor();
-  Val values = c["values"].to(x.dtype());
-  decline_if(c["accumulate"].flag(), "it accumulates");
-  const std::vector<Arg> items = c[1].list();
-  if (items.size() == 1 && items[0].tensor().dtype() == DType::Bool && values.rank() == 0) {
-    Val mask = items[0].tensor();
-    while (mask.rank() < x.rank()) mask = unsqueeze(mask, mask.rank());
-    return where(mask, values, x);
-  }
-  const Selection selection = select(x, c[1]);
-  while (values.rank() > selection.sizes.size()) values = squeeze(values, {0});
-  return c.b.scatter(c.b.copy(x, c.result()), expand(values, selection.sizes), selection.indexers,
-                     selection.at);
 }
 
 Results embedding(const Call& c) {
   const Val weight = c["weight"].tensor();
   const Val ids = c["indices"].tensor();
   return c.b.gather(weight, c.result().sizes,
-                    {indexer(unsqueeze(ids, ids.rank()), weight, 0, false)},
+                    {indexer(unsqueeze(ids, ids.rank()), weight, 0, IndexRule::IndexError)},
                     [](const Exprs& i, const Exprs& found) { return Exprs{found[0], i.back()}; });
 }
 
@@ -101,7 +27,8 @@ Results index_select(const Call& c) {
   const Val index = at_least_1d(c["index"].tensor());
   Exprs sizes = x.sizes();
   sizes[axis] = index.size(0);
-  return c.b.gather(x, sizes, {indexer(along(index, axis, x.rank()), x, axis, false)},
+  return c.b.gather(x, sizes,
+                    {indexer(along(index, axis, x.rank()), x, axis, IndexRule::IndexError)},
                     replacing(axis));
 }
 
@@ -110,14 +37,58 @@ Results gather(const Call& c) {
   const int axis = c["dim"].axis(x.rank());
   const Val index = at_least_1d(c["index"].tensor());
   if (index.layout().is_empty()) return c.b.uninitialized(c.result());
-  return c.b.gather(x, index.sizes(), {indexer(index, x, axis, false)}, replacing(axis));
+  return c.b.gather(x, index.sizes(), {indexer(index, x, axis, IndexRule::RuntimeError)},
+                    replacing(axis));
+}
+
+Results take(const Call& c) {
+  const Val x = flatten(c[0].tensor());
+  const Val index = c["index"].tensor();
+  return c.b.gather(x, index.sizes(), {indexer(index, x, 0, IndexRule::Wraps)},
+                    [](const Exprs&, const Exprs& found) { return found; });
+}
+
+// For each element of a flat mask, how many before it are set.
+Val set_before(const Val& mask) {
+  const Val ones = cast(mask, DType::I64);
+  return mask.builder->scan(ScalarOp::Add, ones, 0) - ones;
+}
+
+Results masked_scatter(const Call& c) {
+  const Exprs sizes = c.result().sizes;
+  const Val mask = expand(c["mask"].to(DType::Bool), sizes);
+  const Val source = flatten(c["source"].tensor());
+  const Val index = where(mask, reshape(set_before(flatten(mask)), sizes), 0);
+  Indexer place = indexer(index, source, 0, IndexRule::RuntimeError);
+  place.lookup.message = "masked_scatter: the mask has more ones than the source has elements";
+  // A mask of zeros needs no source at all.
+  decline_if(!sym::prove_less(0, source.size(0)), "its source may be empty");
+  const Val taken =
+      c.b.gather(source, sizes, {place}, [](const Exprs&, const Exprs& found) { return found; });
+  return where(mask, taken, c[0].tensor());
+}
+
+// The gradients under the mask, packed, and then zeros.
+Results masked_scatter_backward(const Call& c) {
+  const Exprs sizes = broadcast_sizes(c[0].tensor().sizes(), c["mask"].tensor().sizes());
+  const Val mask = flatten(expand(c["mask"].to(DType::Bool), sizes));
+  const Expr length = c.result().numel();
+  // The others go to one spare element at the end, so no collision matters.
+  const Val packed = c.b.copy(c.b.scalar({0}, c.dtype()), contiguous(c.dtype(), {length + 1}));
+  const Indexer place =
+      indexer(where(mask, set_before(mask), length), packed, 0, IndexRule::IndexError);
+  const Val filled =
+      c.b.scatter(packed, flatten(expand(c[0].tensor(), sizes)), {place}, replacing(0));
+  return reshape(narrow(filled, 0, 0, length), c.result().sizes);
 }
 
 }  // namespace
 
 void add_indexing(Registry& r) {
   r.add({"aten.index.Tensor", "aten._unsafe_index.Tensor"}, index);
-  r.add({"aten.index_put", "aten._unsafe_index_put"}, index_put);
+  r.add("aten.take", take);
+  r.add("aten.masked_scatter", masked_scatter);
+  r.add("aten.masked_scatter_backward", masked_scatter_backward);
   r.add("aten.embedding", embedding);
   r.add("aten.index_select", index_select);
   r.add("aten.gather", gather);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "graph/lowerings/lowerings.h"
 #include "symbolic/analysis.h"
@@ -80,18 +81,78 @@ Results log_sum_exp(const Call& c) {
   return log(sum(exp(x - shift), axes_of(c))) + shift;
 }
 
-Results vector_norm(const Call& c) {
-  const Val x = abs(converted(c));
-  const std::vector<int> axes = axes_of(c);
-  const double p = c["ord"].real();
-  if (std::isinf(p)) return c.b.reduce(p > 0 ? ScalarOp::Max : ScalarOp::Min, x, axes);
-  if (p == 0) return sum(cast(ne(x, 0), x.dtype()), axes);
-  if (p == 1 || count(x, axes) == 1) return sum(x, axes);
-  if (p == 2) return sqrt(sum(x * x, axes));
-  return apply(ScalarOp::Pow, {sum(apply(ScalarOp::Pow, {x, p}), axes), 1 / p});
+// The latest place that holds the extreme so far, or a NaN.
+Lowering running_extreme(ScalarOp op) {
+  return [op](const Call& c) -> Results {
+    const Val x = widen(at_least_1d(c[0].tensor()));
+    const int axis = c["dim"].axis(x.rank());
+    const Val best = c.b.scan(op, x, axis);
+    const Val places = where(eq(x, best) | is_nan(x), positions(x, axis), 0);
+    return {best, c.b.scan(ScalarOp::Max, places, axis)};
+  };
+}
+
+Results renorm(const Call& c) {
+  const Val x = converted(c);
+  const Val length = norm(x, c["p"].real(), all_axes_but(x, c["dim"].axis(x.rank())));
+  const Val most = c["maxnorm"].to(x.dtype());
+  return x * where(length > most, most / (length + 1e-7), 1);
+}
+
+Results distances(const Call& c) {
+  const Val a = converted(c);
+  const Val b = c[1].math(c.dtype());
+  const Val differences = unsqueeze(a, a.rank() - 1) - unsqueeze(b, b.rank() - 2);
+  return norm(differences, c["p"].real(), {differences.rank() - 1});
+}
+
+Results cross_product(const Call& c) {
+  const Exprs sizes = c.result().sizes;
+  const int axis = c["dim"].axis(c.result().rank());
+  const auto turned = [&](int operand, int places) {
+    return c.b.reindex(expand(c[operand].math(c.dtype()), sizes), sizes, [&](const Exprs& i) {
+      return with(i, axis, sym::mod(i[axis] + places, 3));
+    });
+  };
+  return turned(0, 1) * turned(1, 2) - turned(0, 2) * turned(1, 1);
+}
+
+void add_norms(Registry& r) {
+  r.add("aten.linalg_vector_norm",
+        [](const Call& c) -> Results { return norm(converted(c), c["ord"].real(), axes_of(c)); });
+  r.add("aten.norm",
+        [](const Call& c) -> Results { return norm(converted(c), c["p"].real_or(2), axes_of(c)); });
+  r.add("aten.dist", [](const Call& c) -> Results {
+    const Val difference = widen(cast(c[0].math(c.dtype()) - c[1].math(c.dtype()), c.dtype()));
+    return norm(difference, c["p"].real(), axes_between(0, difference.rank()));
+  });
+  r.add("aten.renorm", renorm);
+  r.add("aten._cdist_forward", distances);
 }
 
 }  // namespace
+
+std::vector<int> axes_between(int first, int end) {
+  std::vector<int> axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+std::vector<int> all_axes_but(const Val& x, int axis) {
+  std::vector<int> axes = axes_between(0, x.rank());
+  std::erase(axes, axis);
+  return axes;
+}
+
+Val norm(const Val& x, double p, const std::vector<int>& axes) {
+  const Val size = abs(x);
+  if (p == HUGE_VAL) return maximum(x.builder->reduce(ScalarOp::Max, size, axes), 0);
+  if (p == -HUGE_VAL) return x.builder->reduce(ScalarOp::Min, size, axes);
+  if (p == 0) return sum(cast(ne(x, 0), x.dtype()), axes);
+  if (p == 1 || count(x, axes) == 1) return sum(size, axes);
+  if (p == 2) return sqrt(sum(x * x, axes));
+  return pow(sum(pow(size, p), axes), 1 / p);
+}
 
 Expr count(const Val& x, const std::vector<int>& axes) {
   Expr n = 1;
@@ -109,8 +170,8 @@ void add_reductions(Registry& r) {
   r.add("aten.sum", fold(ScalarOp::Add));
   r.add("aten.prod", fold(ScalarOp::Mul));
   r.add("aten.mean", [](const Call& c) -> Results { return mean(converted(c), axes_of(c)); });
-  r.add("aten.all", truth(ScalarOp::And));
-  r.add("aten.any", truth(ScalarOp::Or));
+  r.add({"aten.all", "aten._is_all_true"}, truth(ScalarOp::And));
+  r.add({"aten.any", "aten._is_any_true"}, truth(ScalarOp::Or));
   add_extremes(r, "min", ScalarOp::Min);
   add_extremes(r, "max", ScalarOp::Max);
   r.add("aten.var.correction", [](const Call& c) -> Results { return moments(c).variance; });
@@ -124,7 +185,24 @@ void add_reductions(Registry& r) {
     return {sqrt(m.variance), m.mean};
   });
   r.add("aten.logsumexp", log_sum_exp);
-  r.add("aten.linalg_vector_norm", vector_norm);
+  add_norms(r);
+  r.add("aten.aminmax", [](const Call& c) -> Results {
+    const Val x = converted(c);
+    return {c.b.reduce(ScalarOp::Min, x, axes_of(c)), c.b.reduce(ScalarOp::Max, x, axes_of(c))};
+  });
+  r.add("aten.nansum", [](const Call& c) -> Results {
+    const Val x = c[0].tensor();
+    return sum(widen(cast(where(is_nan(widen(x)), 0, x), c.dtype())), axes_of(c));
+  });
+  r.add("aten.count_nonzero", [](const Call& c) -> Results {
+    return sum(cast(c[0].to(DType::Bool), DType::I64), axes_of(c));
+  });
+  r.add("aten.trace", [](const Call& c) -> Results {
+    return sum(widen(cast(diagonal(c[0].tensor(), 0, 0, 1), c.dtype())), {0});
+  });
+  r.add("aten.linalg_cross", cross_product);
+  r.add("aten.cummin", running_extreme(ScalarOp::Min));
+  r.add("aten.cummax", running_extreme(ScalarOp::Max));
   r.add("aten.cumsum", running(ScalarOp::Add));
   r.add("aten.cumprod", running(ScalarOp::Mul));
 }

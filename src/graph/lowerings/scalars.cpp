@@ -23,7 +23,31 @@ void check(const Call& c, const Expr& condition, const std::string& message) {
                 .has_effect = true});
 }
 
+// A flag that is false makes an index that is out of range.
+Indexer guard(const Val& condition, const std::string& message) {
+  return {!condition, {1, false, message}};
+}
+
+// The kernel does the checking, so a GPU is not waited for. Unlike other nodes, a scatter is
+// generated even if its result is unused.
+Results assert_async(const Call& c) {
+  const std::string message = c["assert_msg"].is_none() || c["assert_msg"].text().empty()
+                                  ? "Expected a tensor with one nonzero value, but got zero"
+                                  : c["assert_msg"].text();
+  const Val holds = c[0].to(DType::Bool);
+  decline_if(holds.layout().numel() != 1, "its operand is not one element");
+  c.b.scatter(c.b.uninitialized({DType::Bool}), holds, {guard(holds, message)},
+              [](const Exprs&, const Exprs&) { return Exprs{}; });
+  c.b.graph().nodes.back().has_effect = true;
+  return {};
+}
+
 }  // namespace
+
+Val checked(const Val& x, const Val& condition, const std::string& message) {
+  return x.builder->gather(x, x.sizes(), {guard(condition, message)},
+                           [](const Exprs& i, const Exprs&) { return i; });
+}
 
 void add_scalars(Registry& r) {
   r.add("aten._local_scalar_dense", item);
@@ -31,6 +55,7 @@ void add_scalars(Registry& r) {
     check(c, 1 - sym::equal(c[0].size(), 0), c[1].text());
     return Results{};
   });
+  r.add("aten._assert_async", assert_async);
   // These tell PyTorch's tracer what it has already acted on.
   r.add({"aten.sym_constrain_range", "aten.sym_constrain_range_for_size",
          "aten._assert_tensor_metadata"},
