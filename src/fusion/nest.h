@@ -67,7 +67,7 @@ struct Store {
   TensorId tensor = 0;
   Expr offset;
   Expr condition;
-  std::optional<ScalarOp> combine = {};  ///< Atomically, with what is there.
+  std::optional<ScalarOp> combine = {};  ///< With what is there, once for each point.
 };
 
 struct Statement {

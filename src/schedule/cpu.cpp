@@ -2,8 +2,10 @@
 // exactly those extents, so nothing is masked, and its last axis is the one that is vectorized.
 
 #include <algorithm>
+#include <span>
 
 #include "schedule/access_pattern.h"
+#include "schedule/collisions.h"
 #include "schedule/cpu_emitter.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
@@ -70,20 +72,59 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest) {
   return loops;
 }
 
+// The other axes of a scatter, when each program loops over those in `serial`. Only neighbours in
+// memory are worth a tile.
+std::vector<Blocked> blocks_beside(const fusion::Nest& nest, const std::vector<Axis>& serial) {
+  const auto store = std::ranges::find_if(nest.body.rbegin(), nest.body.rend(), [](const auto& s) {
+    return s.template as<fusion::Store>() != nullptr;
+  });
+  const sym::LinearForm written = sym::linear_form(*offset_of(*store));
+  std::vector<Blocked> loops;
+  for (const Axis& axis : nest.axes) {
+    if (std::ranges::count(serial, axis.id, &Axis::id) > 0) continue;
+    const bool inner = written.stride_of(axis.index()) == 1;
+    loops.push_back({axis, inner ? block_for(axis.extent, kColumns, kVectorMultiple) : 1});
+  }
+  return loops;
+}
+
 class CpuEmitter : public TileEmitter {
  public:
   CpuEmitter(const graph::Graph& graph, const fusion::Nest& nest, tile::Builder& builder,
              std::vector<Blocked> loops)
       : TileEmitter(graph, nest, builder), loops_(std::move(loops)) {}
 
-  std::vector<Argument> run() {
+  std::vector<Argument> run(std::span<const Axis> serial) {
     place_program();
-    for (int i = 0; i < nest().body.size(); ++i) value(i);
+    emit_body(serial);
     b().finish();
     return arguments();
   }
 
  private:
+  // Writes that may collide are made in order by one program, so a sum is always the same.
+  void emit_body(std::span<const Axis> serial) {
+    if (serial.empty()) {
+      for (int i = 0; i < nest().body.size(); ++i) value(i);
+      return;
+    }
+    const Value end = index(serial.front().extent);
+    b().loop(index(0), end, index(1), {}, [&](tile::Builder& inner, const tile::Values& args) {
+      nested(inner, [&] {
+        bind(serial.front().id, args[0]);
+        emit_body(serial.subspan(1));
+      });
+      return tile::Values{};
+    });
+  }
+
+  void combine_into(Value to, Value terms, Value mask, ScalarOp op, DType dtype) override {
+    // In memory a bool is a byte, and its sum is a maximum.
+    if (dtype == DType::Bool && op == ScalarOp::Add) op = ScalarOp::Max;
+    const DType stored = dtype == DType::Bool ? DType::U8 : dtype;
+    b().store(to, emit_op(b(), op, stored, {b().load(to, mask), terms}), mask);
+  }
+
   void place_program() {
     Value rest = b().convert(OpKind::ExtSI, b().program_id(0), tile::Scalar::I64);
     std::vector<Value> starts(loops_.size(), index(0));
@@ -167,14 +208,16 @@ fusion::Limits cpu_limits(int threads) {
 }
 
 Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest) {
-  const std::vector<Blocked> loops = choose_blocks(nest);
+  const std::vector<Axis> serial = colliding_axes(nest);
+  const std::vector<Blocked> loops =
+      serial.empty() ? choose_blocks(nest) : blocks_beside(nest, serial);
   Kernel kernel{.programs = 1};
   for (const Blocked& loop : loops) kernel.programs *= loop.programs();
 
   tile::Function& function = kernel.module.functions.emplace_back();
   function.name = "fused";
   tile::Builder builder(function);
-  kernel.arguments = CpuEmitter(graph, nest, builder, loops).run();
+  kernel.arguments = CpuEmitter(graph, nest, builder, loops).run(serial);
   mark_restrict(kernel);
   return kernel;
 }

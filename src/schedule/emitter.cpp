@@ -137,16 +137,20 @@ void Emitter::store(int i, const fusion::Store& op) {
   if (dtype == DType::Bool) stored = emit_cast(b(), stored, dtype, DType::U8);
   const Value to = pointer(op.tensor, dtype, op.offset);
   const Value inside = in_bounds(varies_[i]);
-  Value mask = both(inside, truth(op.condition));
-  if (!op.combine) {
+  const Value mask = both(inside, truth(op.condition));
+  if (op.combine) {
+    combine_into(to, stored, mask, *op.combine, dtype);
+  } else {
     b().store(to, stored, mask);
-    return;
   }
+}
+
+void Emitter::combine_into(Value to, Value terms, Value mask, ScalarOp op, DType dtype) {
   // The mask takes the shape of the whole tile, and the operands follow it.
   for (const fusion::Axis& axis : nest_.axes) {
     mask = both(mask, b().compare(IntPredicate::Sge, index(axis.index()), index(0)));
   }
-  b().atomic(atomic_name(*op.combine, dtype), to, stored, mask);
+  b().atomic(atomic_name(op, dtype), to, terms, mask);
 }
 
 Value Emitter::apply(int i, const fusion::Apply& op) {

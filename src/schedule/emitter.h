@@ -26,6 +26,9 @@ class Emitter {
   virtual tile::Value address(tile::Value base, const sym::Expr& offset);
   /// Which lanes of a value that varies along these axes are points of the nest. Null means all.
   virtual tile::Value in_bounds(const std::vector<int>& axes) = 0;
+  /// Folds `terms` into memory. Unless a schedule keeps such writes apart, they must be atomic.
+  virtual void combine_into(tile::Value to, tile::Value terms, tile::Value mask, graph::ScalarOp op,
+                            DType dtype);
   /// The value of a Reduce or a Scan statement.
   virtual tile::Value fold(int statement) = 0;
 
