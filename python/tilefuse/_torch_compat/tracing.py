@@ -13,6 +13,8 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
+
 __all__ = ["tree_leaves"]
 
 Compiled = Callable[[list[Any]], Sequence[Any]]
@@ -20,6 +22,12 @@ Symbolic = torch.SymInt | torch.SymBool | torch.SymFloat
 
 # Views whose schemas keep that from autograd.
 _UNDECLARED_VIEWS = {"aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes"}
+
+
+def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    """Cuts a graph into its forward and its backward pass."""
+    seed_recomputed_dropout(joint)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def trace_to_aten(
@@ -35,7 +43,7 @@ def trace_to_aten(
 
     return aot_autograd(
         fw_compiler=compiler,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )(module, inputs)
 

@@ -132,7 +132,7 @@ Lowering shift(ScalarOp op) {
   });
 }
 
-Results clamp(const Call& c) {
+Results clamp_between(const Call& c) {
   Val x = c[0].math(c.dtype());
   if (!c["min"].is_none()) x = maximum(x, c["min"].math(c.dtype()));
   if (!c["max"].is_none()) x = minimum(x, c["max"].math(c.dtype()));
@@ -242,7 +242,7 @@ void add_arithmetic(Registry& r) {
         binary([](const Val& a, const Val& b) { return where(is_nan(b) | (a < b), a, b); }));
   r.add("aten.fmax",
         binary([](const Val& a, const Val& b) { return where(is_nan(b) | (a > b), a, b); }));
-  r.add({"aten.clamp", "aten.clamp_min", "aten.clamp_max"}, clamp);
+  r.add({"aten.clamp", "aten.clamp_min", "aten.clamp_max"}, clamp_between);
   r.add("aten.lerp", lerp);
   r.add("aten.addcmul", [](const Call& c) -> Results {
     const DType t = c.dtype();

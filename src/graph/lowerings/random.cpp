@@ -22,7 +22,12 @@ int significant_bits(DType dtype) {
 
 Val draw(const Call& c) {
   decline_if(!c["generator"].is_none(), "it has a generator of its own");
-  return c.b.random_bits(c.result().sizes);
+  const Exprs sizes = c.result().sizes;
+  if (c["seed"].is_none()) return c.b.random_bits(sizes);
+  const Val seed = c["seed"].tensor();
+  const Val place =
+      c.b.generate(sizes, DType::I64, [&](const Exprs& i) { return sym::flatten(i, sizes); });
+  return apply(ScalarOp::Philox, {select(seed, 0, 1) + place, select(seed, 0, 0)});
 }
 
 // In [0, 1), even once it is rounded from its math type to `dtype`.
@@ -115,7 +120,7 @@ double positive(const Arg& parameter, double most = HUGE_VAL) {
 
 void add_random(Registry& r) {
   using C = const Call&;
-  r.add("aten.native_dropout", dropout);
+  r.add({"aten.native_dropout", "tilefuse.seeded_dropout"}, dropout);
   r.add("aten.native_dropout_backward", [](C c) -> Results {
     const DType dtype = math_type(c.dtype());
     return c[0].to(dtype) * c["mask"].to(dtype) * c["scale"].to(dtype);

@@ -71,7 +71,7 @@ class Sampler {
     if (interpolation_ == Interpolation::Linear) return {{before, 1 - t}, {before + 1, t}};
 
     // Keys' cubic convolution, as a function of the distance.
-    constexpr double kA = -0.75;
+    static constexpr double kA = -0.75;
     const auto near = [](const Val& d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
     const auto far = [](const Val& d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
     const auto at = [&](int offset) { return bring_inside(before + offset, length); };

@@ -119,8 +119,6 @@ void add_special(Registry& r) {
   r.add("aten.digamma", unary(digamma));
   r.add("aten.special_log_ndtr", unary(log_normal_cdf));
   r.add("aten.sinc", unary([](C, X x) { return where(eq(x, 0), 1, sin(kPi * x) / (kPi * x)); }));
-  r.add("aten.angle",
-        unary([](C, X x) { return where(is_nan(x), x, cast(x < 0, x.dtype()) * kPi); }));
   r.add("aten.special_entr",
         unary([](C, X x) { return where(x < 0, -HUGE_VAL, times_log(-x, x, log(x))); }));
   r.add("aten.xlogy", binary([](X x, X y) { return times_log(x, y, log(y)); }));

@@ -1,0 +1,109 @@
+"""Turns the results of opinfo_sweep.py into docs/ops.md."""
+
+import platform
+from collections import Counter, defaultdict
+
+import torch
+
+MODES = ["float32", "gradients", "bfloat16", "int64", "bool"]
+
+PAGE = """\
+# Ops
+
+Every PyTorch op works under Tilefuse. It is either compiled, or it is a fallback that PyTorch runs.
+The option `strict` makes a fallback an error, and `tilefuse.explain` shows which steps are which.
+Matmul, convolution and attention are library calls, and count as compiled here.
+
+`make ops` writes this page, from the samples in PyTorch's OpInfo database.
+
+| Entries | |
+|---|--:|
+| Run | {entries} |
+| With no fallback in any column | {compiled} |
+| With no fallback in the forward pass | {forward} |
+| With a wrong result, an error or a crash | {failed} |
+
+## Method
+
+The command was `make ops ARGS="{arguments}"`, with PyTorch {version} on {machine} (`{device}`).
+It took {share} of each entry in each column, with {sizes} sizes.
+AOTAutograd traces the samples, as it does under `torch.compile`.
+
+| Samples | |
+|---|--:|
+| Compiled, run and compared with eager | {samples} |
+| Left out: PyTorch cannot trace them, mostly because a size or a branch depends on data | {untraceable} |
+| Left out: their graph differs from eager even when PyTorch runs it | {mistraced} |
+
+Results, gradients and changes to inputs must match eager:
+
+- Integers and bools are equal. NaN and infinity are in the same places.
+- A float's error against float64 is at most twice eager's largest error, plus 2 ulps. To allow for
+  sums that cancel, add 8 ulps of the largest operand or result (float32 ulps for narrower types).
+- For random and uninitialized results, marked `*`, only shapes and dtypes are compared.
+
+## Differences from eager
+
+- Random ops follow `torch.manual_seed`, but draw other bits than eager's.
+- On a GPU, sums that are scattered use atomics, so their last bits vary. Under
+  `torch.use_deterministic_algorithms(True)` they fall back. On a CPU they are always made in order.
+
+## Table
+
+A blank cell means that the entry does not support the column, or that no sample could be traced.
+Gradients are in float32.
+
+| Entry | {modes} | Falls back on |
+|---|{rules}---|
+{rows}
+"""
+
+
+def cell(result):
+    if result is None or not (result["samples"] or result["failures"]):
+        return ""
+    return "FAILS" if result["failures"] else "fallback" if result["fallbacks"] else "compiled"
+
+
+def row(name, results):
+    fallbacks = {op.split(".")[1] for result in results.values() for op in result["fallbacks"]}
+    mark = " *" if any(result["arbitrary"] for result in results.values()) else ""
+    cells = [cell(results.get(mode)) for mode in MODES]
+    ops = ", ".join(f"`{op}`" for op in sorted(fallbacks))
+    return f"| `{name}`{mark} | {' | '.join(cells)} | {ops} |"
+
+
+def render(results, settings):
+    entries = defaultdict(dict)
+    totals = Counter()
+    for result in results:
+        totals.update({key: result[key] for key in ("samples", "untraceable", "mistraced")})
+        if cell(result):
+            entries[result["entry"]][result["mode"]] = result
+
+    def count(test, modes=MODES):
+        return sum(test({cell(own.get(m)) for m in modes} - {""}) for own in entries.values())
+
+    arguments = [] if settings.entries == ["*"] else [*settings.entries]
+    arguments += [] if settings.modes == MODES else ["--modes", *settings.modes]
+    arguments += [f"--samples {settings.samples}"] if settings.samples else []
+    arguments += [] if settings.device == "cpu" else [f"--device {settings.device}"]
+    arguments += ["--dynamic"] if settings.dynamic else []
+    return PAGE.format(
+        entries=len(entries),
+        compiled=count(lambda cells: cells == {"compiled"}),
+        forward=count(lambda cells: cells == {"compiled"}, set(MODES) - {"gradients"}),
+        failed=count(lambda cells: "FAILS" in cells),
+        arguments=" ".join(arguments),
+        version=torch.__version__.split("+")[0],
+        machine=platform.machine(),
+        device=settings.device,
+        share=f"up to {settings.samples} evenly spaced samples"
+        if settings.samples
+        else "every sample",
+        sizes="symbolic" if settings.dynamic else "static",
+        modes=" | ".join(MODES),
+        rules="---|" * len(MODES),
+        rows="\n".join(row(name, entries[name]) for name in sorted(entries, key=str.lower)),
+        **{key: f"{number:,}" for key, number in totals.items()},
+    )
