@@ -30,7 +30,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test fuzz lint format bench wheel clean help packages configure
+.PHONY: build demo test fuzz ops lint format bench wheel clean help packages configure
 
 build: configure  ## Build the Python module in place.
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
@@ -45,6 +45,8 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 
 fuzz: build  ## Compare 20,000 random programs with eager. ARGS are the first seed and the count.
 	$(PYTHON) tests/python/program_fuzzer.py $(or $(ARGS),0 20000)
+ops: build  ## Check PyTorch's OpInfo samples, and write docs/ops.md. Try ARGS=--help.
+	$(PYTHON) tests/python/opinfo_sweep.py --table docs/ops.md $(ARGS)
 
 lint: build  ## Run ruff, clang-format, mypy and clang-tidy.
 	$(PYTHON) -m ruff format --check --quiet

@@ -171,8 +171,7 @@ Val Builder::reindex(const Val& x, const Exprs& sizes, const IndexMap& at) {
 }
 
 Val Builder::overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-                     const IndexFunction& inside, const Val& outside,
-                     const IndexMap& outside_at) {
+                     const IndexFunction& inside, const Val& outside, const IndexMap& outside_at) {
   TF_CHECK(x.dtype() == outside.dtype(), x.dtype(), " and ", outside.dtype());
   const Exprs index = sym::indices(sizes);
   const Expr condition = inside(index);

@@ -75,9 +75,8 @@ class Builder {
   Val reindex(const Val& x, const Exprs& sizes, const IndexMap& at);
   /// As `reindex` where `inside` holds. Elsewhere it is `outside`, which is broadcast unless
   /// `outside_at` picks from it.
-  Val overlay(const Val& x, const Exprs& sizes, const IndexMap& at,
-              const IndexFunction& inside, const Val& outside,
-              const IndexMap& outside_at = {});
+  Val overlay(const Val& x, const Exprs& sizes, const IndexMap& at, const IndexFunction& inside,
+              const Val& outside, const IndexMap& outside_at = {});
   Val gather(const Val& x, const Exprs& sizes, const std::vector<Indexer>& indexers,
              const LookupMap& at);
   /// Keeps the reduced axes, with length 1.

@@ -1,4 +1,4 @@
-"""At least one call of each op that has a lowering, by topic. Floats get their gradients checked."""
+"""A call of each op that has a lowering, by topic. Tensors from `real` get gradients too."""
 
 import math
 
@@ -180,7 +180,8 @@ def creation(t):
     ]:  # fmt: skip
         yield (lambda x, name=name, args=args: getattr(aten, name)(*args, **where) + x), t.data()
     yield (lambda x: [y.fill_(1) for y in (
-        torch.empty(2, **where), torch.empty_like(x), x.new_empty(2), x.new_empty_strided((2,), (1,)),
+        torch.empty(2, **where), torch.empty_like(x), x.new_empty(2),
+        x.new_empty_strided((2,), (1,)),
         torch.empty_strided((2,), (1,), **where), torch.empty_permuted((2, 3), (1, 0), **where),
     )]), t.data(3)  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""Compares calls of PyTorch's ops with eager's. Dynamo is left out, and many calls share a graph."""
+"""Compares calls of ops with eager's. Dynamo is left out, and many calls share a graph."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -32,7 +32,7 @@ AOTAutograd traces the samples, as it does under `torch.compile`.
 | Samples | |
 |---|--:|
 | Compiled, run and compared with eager | {samples} |
-| Left out: PyTorch cannot trace them, mostly because a size or a branch depends on data | {untraceable} |
+| Left out: AOTAutograd alone cannot trace them, as when a size depends on data | {untraceable} |
 | Left out: their graph differs from eager even when PyTorch runs it | {mistraced} |
 
 Results, gradients and changes to inputs must match eager:

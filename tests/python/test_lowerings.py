@@ -8,13 +8,7 @@ import torch.nn.functional as F
 from lowering_cases import TOPICS, Tensors, losses, normalization, scatters
 from op_check import Call, check, difference
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
 
 
 def assert_matches(topic, tensors, dynamic=False):

@@ -8,11 +8,6 @@ from torch.utils.checkpoint import checkpoint
 COUNT = 20_000
 
 
-@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
-def device(request):
-    return request.param
-
-
 def compiled(function, **arguments):
     return torch.compile(
         function, backend="tilefuse", fullgraph=True, options={"strict": True}, **arguments
