@@ -1,10 +1,12 @@
 #include "plan/compile.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings/executable.h"
 #include "bindings/module.h"
+#include "runtime/tuning_cache.h"
 
 namespace nb = nanobind;
 
@@ -13,11 +15,13 @@ namespace {
 
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
                    nb::object fallback, bool strict, int threads, bool gpu_schedules,
-                   std::optional<bool> own_matmuls, const nb::object& observe) {
+                   std::optional<bool> own_matmuls, const nb::object& observe,
+                   std::shared_ptr<runtime::TuningCache> tuning) {
   plan::Options options{.strict = strict,
                         .threads = threads,
                         .gpu_schedules = gpu_schedules,
-                        .own_matmuls = own_matmuls};
+                        .own_matmuls = own_matmuls,
+                        .tuning = std::move(tuning)};
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -40,9 +44,10 @@ void bind_compile(nb::module_& module) {
   module.def(
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
       "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
+      "tuning"_a = nb::none(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
-              "bool, threads: int, gpu_schedules: bool, own_matmuls: bool | None, observe: object) "
-              "-> Executable"));
+              "bool, threads: int, gpu_schedules: bool, own_matmuls: bool | None, observe: object, "
+              "tuning: TuningCache | None = None) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

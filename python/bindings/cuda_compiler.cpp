@@ -1,4 +1,5 @@
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/executable.h"
 
@@ -10,6 +11,11 @@ namespace {
 
 runtime::CudaCode code_of(nb::handle compiled) {
   const auto cubin = nb::cast<nb::bytes>(compiled.attr("cubin"));
+  std::vector<runtime::CudaCode::TensorMapType> tensor_maps;
+  for (const nb::handle map : compiled.attr("tensor_maps")) {
+    tensor_maps.push_back({nb::cast<int>(map[0]), nb::cast<int>(map[1]), nb::cast<int>(map[2]),
+                           nb::cast<bool>(map[3]), nb::cast<std::vector<int>>(map[4])});
+  }
   return {
       .cubin = std::string(cubin.c_str(), cubin.size()),
       .entry = nb::cast<std::string>(compiled.attr("entry")),
@@ -18,6 +24,8 @@ runtime::CudaCode code_of(nb::handle compiled) {
       .num_ctas = nb::cast<int>(compiled.attr("num_ctas")),
       .scratch_bytes = nb::cast<int64_t>(compiled.attr("scratch_bytes")),
       .cooperative = nb::cast<bool>(compiled.attr("cooperative")),
+      .tensor_maps = std::move(tensor_maps),
+      .refusal = nb::cast<std::string>(compiled.attr("refusal")),
   };
 }
 
@@ -34,7 +42,8 @@ class TritonCompiler final : public cuda::Compiler {
           "architecture"_a = request.architecture, "num_warps"_a = request.num_warps,
           "num_stages"_a = request.num_stages, "num_ctas"_a = request.num_ctas,
           "max_registers"_a = request.max_registers, "contract"_a = request.contract,
-          "flush_denormals"_a = request.flush_denormals, "cooperative"_a = request.cooperative));
+          "flush_denormals"_a = request.flush_denormals, "cooperative"_a = request.cooperative,
+          "other_options"_a = request.other_options, "may_fail"_a = request.may_fail));
     }
     std::vector<runtime::CudaCode> codes;
     for (const nb::handle compiled : adapter.attr("compile_all")(jobs)) {

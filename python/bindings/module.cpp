@@ -8,4 +8,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_compile(module);
   bind_tile(module);
   bind_triton_cpu(module);
+  bind_user_kernel(module);
 }

@@ -11,5 +11,6 @@ void bind_source(nanobind::module_& module);
 void bind_tile(nanobind::module_& module);
 void bind_triton_cpu(nanobind::module_& module);
 void bind_executable(nanobind::module_& module);
+void bind_user_kernel(nanobind::module_& module);
 
 }  // namespace tilefuse::bindings

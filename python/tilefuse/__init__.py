@@ -10,19 +10,32 @@ from typing import TYPE_CHECKING, Any
 from tilefuse._errors import InternalError, OutOfBoundsError, UnsupportedError
 
 if TYPE_CHECKING:
+    from tilefuse import fx
+    from tilefuse._replacements.registry import register_replacement
     from tilefuse._report import explain
     from tilefuse._triton_cpu.driver import cpu
 
-__all__ = ["InternalError", "OutOfBoundsError", "UnsupportedError", "cpu", "explain"]
+__all__ = [
+    "InternalError",
+    "OutOfBoundsError",
+    "UnsupportedError",
+    "cpu",
+    "explain",
+    "fx",
+    "register_replacement",
+]
 
 # The module that defines each name that is imported on first use.
 _LAZY = {
+    "register_replacement": "tilefuse._replacements.registry",
     "explain": "tilefuse._report",
     "cpu": "tilefuse._triton_cpu.driver",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "fx":
+        return importlib.import_module("tilefuse.fx")
     if name not in _LAZY:
         raise AttributeError(f"module 'tilefuse' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

@@ -10,10 +10,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from tilefuse import _core, _options
+from tilefuse import _cache, _core, _options
 from tilefuse._import import Importer
+from tilefuse._replacements.registry import apply_registered
 from tilefuse._report import recording
-from tilefuse._torch_compat import tracing
+from tilefuse._torch_compat import launches, tracing
+
+# Dynamo imports this module when it looks the back end up, before it traces anything for it.
+launches.install()
 
 
 def backend(
@@ -24,7 +28,11 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     resolved = _options.resolve(options, mode)
-    return tracing.trace_to_aten(module, example_inputs, lambda aten: compile_aten(aten, resolved))
+    with launches.tracing():
+        apply_registered(module)
+        return tracing.trace_to_aten(
+            module, example_inputs, lambda aten: compile_aten(aten, resolved)
+        )
 
 
 def compile_aten(
@@ -49,6 +57,7 @@ def compile_aten(
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
         observe=_writer(options.dump, module) if options.dump else None,
+        tuning=_cache.tuning(),
     )
     executable.cuda_graphs = options.cuda_graphs
 

@@ -9,7 +9,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from tilefuse._core import DType, ScalarType, SourceGraph, ValueId
+from tilefuse._core import DType, ScalarType, SourceGraph, ValueId, attach_launch
+from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._torch_compat import tracing
 
@@ -171,6 +172,10 @@ class Importer:
         results = () if example is None else map_aggregate(example, self._result)
         flat = _ids(results)
         self.graph.add_call(self._op(schema, is_view), arguments, operands, _ids(mutated), flat)
+        if node.target in kernel_ops.PURE:
+            site, pointers = kernel_ops.site_of(arguments[0])
+            described = [(root, _DTYPES[dtype], rank) for root, dtype, rank in pointers]
+            attach_launch(self.graph, len(self.fallbacks.calls), site, described)
         self.fallbacks.calls.append(_HostCall(node.target, template, len(flat)))
         return self.graph.add_none() if example is None else results
 

@@ -24,6 +24,9 @@ struct Request {
   bool cooperative = false;
   /// Whether libdevice's functions take denormals for zero, as they do in eager Triton.
   bool flush_denormals = false;
+  std::string other_options = {};  ///< A JSON object of Triton's launch options, or empty.
+  /// Whether a kernel that does not fit the GPU gives code with a `refusal`, and no error.
+  bool may_fail = false;
 };
 
 /// Turns TTIR into cubins. That is Triton's job, so the Python layer implements this.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/call.h"
+#include "graph/lower_launch.h"
 #include "graph/lowerings/lowerings.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -47,9 +48,11 @@ class Lowerer {
     for (const auto id : source_.constants) graph_.constants.push_back(define(id));
     for (const source::Call& call : source_.calls) {
       builder_.begin(static_cast<int>(graph_.source_ops.size()), device_of(call));
-      graph_.source_ops.push_back(source_.ops[call.op].name);
-      lower(call);
+      graph_.source_ops.push_back(call.launch ? call.launch->kernel.name
+                                              : source_.ops[call.op].name);
+      if (!launches_.make_way_for(source_, call)) lower(call);
     }
+    launches_.finish();
     for (const auto id : source_.outputs) graph_.outputs.push_back(read(id));
     return std::move(graph_);
   }
@@ -65,6 +68,7 @@ class Lowerer {
   }
 
   Device device_of(const source::Call& call) const {
+    if (call.launch) return call.launch->kernel.device;
     for (const auto* ids : {&call.results, &call.operands}) {
       for (const auto id : *ids) {
         if (const auto* type = tensor_type(id)) return type->device;
@@ -100,7 +104,9 @@ class Lowerer {
     try {
       decline_if(any_value(call, is_opaque),
                  "it takes or gives something other than plain tensors and numbers");
-      if (source_.ops[call.op].is_view) {
+      if (call.launch) {
+        launches_.lower({builder_, source_, call, values_, device_of(call)}, call);
+      } else if (source_.ops[call.op].is_view) {
         lower_view(call);
       } else {
         lower_op(call);
@@ -197,6 +203,7 @@ class Lowerer {
   Graph graph_;
   Builder builder_{graph_};
   std::vector<Value> values_;
+  LaunchLowerer launches_{builder_, values_};
   std::set<TensorId> foreign_;  // Tensors whose storage begins where only the host knows.
 };
 

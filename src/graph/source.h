@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,12 +41,26 @@ struct Op {
   bool has_effect = false;     ///< Such as drawing random numbers, or printing.
 };
 
+/// What a call of `tilefuse.launch` has beside its arguments.
+struct Launch {
+  struct Pointer {
+    int root = 0;  ///< The position of the storage that it points into.
+    DType dtype = DType::F32;
+    int rank = 0;
+  };
+
+  UserKernel kernel;              ///< Without its expressions, which are the call's arguments.
+  std::vector<Pointer> pointers;  ///< The kernel's first operands.
+  bool has_effect = false;
+};
+
 struct Call {
   int op = 0;                       ///< In Graph::ops.
   std::vector<Argument> arguments;  ///< One per parameter, with defaults filled in.
   std::vector<ValueId> operands;    ///< What the host needs in order to run it.
   std::vector<ValueId> mutated;     ///< The operands that it changes in place.
   std::vector<ValueId> results;     ///< With lists and tuples flattened.
+  std::shared_ptr<const Launch> launch = {};
 };
 
 struct Graph {

@@ -27,6 +27,7 @@ struct KernelText {
   bool contract = false;
   bool flush_denormals = false;
   bool cooperative = false;
+  std::string other_options;
 };
 
 /// A user's kernel with its compile-time arguments. Reading it is Triton's job, so the Python layer

@@ -10,7 +10,6 @@
 #include "plan/kernel_compiler.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
-#include "tile/text.h"
 
 namespace tilefuse::plan {
 namespace {
@@ -18,7 +17,10 @@ namespace {
 /// Compiles the variants that are expected now, and the others when a call needs them.
 class Variants final : public runtime::Specializer {
  public:
-  explicit Variants(KernelCompiler compiler) : compiler_(std::move(compiler)) {}
+  Variants(KernelCompiler compiler, std::shared_ptr<runtime::TuningCache> tuning)
+      : compiler_(std::move(compiler)), tuning_(std::move(tuning)) {}
+
+  runtime::TuningCache* tuning_cache() override { return tuning_.get(); }
 
   void add_expected(const std::vector<PlannedLaunch>& launches, runtime::Program& program,
                     const Options& options) {
@@ -30,7 +32,7 @@ class Variants final : public runtime::Specializer {
       for (const auto& [config, key] : launch.expected) {
         auto job = launch.source->job(config, key);
         if (!job) continue;
-        if (options.observe) options.observe("kernel " + step.name, tile::print(job->module));
+        if (options.observe) options.observe("kernel " + step.name, job->text());
         jobs.push_back(std::move(*job));
         places.emplace_back(&std::get<runtime::Launch>(step.action).configs[config], key);
       }
@@ -52,6 +54,7 @@ class Variants final : public runtime::Specializer {
 
  private:
   KernelCompiler compiler_;
+  std::shared_ptr<runtime::TuningCache> tuning_;
   std::map<int, std::shared_ptr<LaunchSource>> sources_;
 };
 
@@ -92,7 +95,8 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   runtime::Program program = builder.finish();
 
   // Last and all at once, so that equal kernels compile once and the others side by side.
-  auto variants = std::make_shared<Variants>(KernelCompiler(std::move(cuda), options.threads));
+  auto variants =
+      std::make_shared<Variants>(KernelCompiler(std::move(cuda), options.threads), options.tuning);
   variants->add_expected(builder.launches(), program, options);
   if (options.observe) options.observe("program", cat(program));
   return {std::move(program), std::move(variants)};

@@ -29,6 +29,7 @@ runtime::ParamType param_type(const tile::Type& type) {
 }
 
 std::vector<runtime::Param> params_of(const KernelJob& job) {
+  if (job.verbatim_params) return *job.verbatim_params;
   const tile::Function& function = job.module.kernel();
   TF_CHECK(function.params().size() == job.arguments.size(), function.name);
   std::vector<runtime::Param> params;
@@ -42,7 +43,11 @@ std::vector<runtime::Param> params_of(const KernelJob& job) {
 // Everything but the text that the result depends on.
 std::string settings_of(const KernelJob& job) {
   const cuda::Request& o = job.options;
-  return cat(job.device, ' ', join(job.arguments), ';',
+  std::vector<int> params;
+  for (const runtime::Param& param : params_of(job)) {
+    params.insert(params.end(), {param.argument, param.pads_with_nan, param.rounds_to_tf32});
+  }
+  return cat(job.device, ' ', join(params), ';', o.other_options, o.may_fail, ';',
              join(std::vector<int>{o.num_warps, o.num_stages, o.contract, o.architecture,
                                    o.num_ctas, o.max_registers, o.cooperative, o.flush_denormals}));
 }
@@ -62,6 +67,8 @@ void for_each_in_parallel(size_t count, int threads, const std::function<void(si
 
 }  // namespace
 
+std::string KernelJob::text() const { return verbatim_params ? options.ttir : tile::print(module); }
+
 std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
   // Nothing is remembered until all have compiled, so a failure leaves no half-made kernel behind.
   std::unordered_map<std::string, int> fresh_positions;
@@ -71,7 +78,7 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
   std::vector<cuda::Request> requests;
   std::vector<int> result;
   for (const KernelJob& job : jobs) {
-    std::string text = tile::print(job.module);
+    std::string text = job.text();
     const std::string key = settings_of(job) + text;
     if (const auto known = positions_.find(key); known != positions_.end()) {
       result.push_back(known->second);

@@ -19,6 +19,10 @@ struct KernelJob {
   Device device;
   /// Its text and device are filled in from the above. A CPU heeds only `contract`.
   cuda::Request options;
+  /// If it is set, `options.ttir` goes to Triton unread, and takes the place of `module`.
+  std::optional<std::vector<runtime::Param>> verbatim_params = {};
+
+  std::string text() const;
 };
 
 /// Makes the variants of one Launch step.

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "runtime/program.h"
 #include "support/device.h"
 
 namespace tilefuse::plan {
@@ -19,6 +21,8 @@ struct Options {
   std::optional<bool> own_matmuls = {};
   /// If it is set, it is given the text of each stage, under the stage's name.
   std::function<void(const std::string& stage, const std::string& text)> observe;
+  /// If it is set, it remembers which configs of users' kernels were fastest.
+  std::shared_ptr<runtime::TuningCache> tuning;
 
   bool schedules_for_gpu(Device device) const { return gpu_schedules || !device.is_cpu(); }
 };

@@ -53,7 +53,7 @@ class StepMaker {
     std::visit(
         Overloaded{
             [](const graph::Loop&) { TF_FAIL("a loop is in no kernel"); },
-            [](const graph::UserKernel&) { TF_FAIL("a user kernel has no step"); },
+            [&](const graph::UserKernel&) { add_user_launch(b_, node, std::move(step)); },
             [](graph::Uninitialized) {},
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {

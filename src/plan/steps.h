@@ -25,4 +25,10 @@ using Schedule = std::function<schedule::Kernel(bool wide)>;
 void add_scheduled_launch(ProgramBuilder& builder, const Schedule& schedule, Device device,
                           const sym::Expr& work, runtime::Step step);
 
+/// Completes `step` as the launch of a node's UserKernel, as the user wrote it, and adds it.
+void add_user_launch(ProgramBuilder& builder, const graph::Node& node, runtime::Step step);
+
+/// A job with the launch options of a user's kernel, and no code yet.
+KernelJob job_like(const graph::KernelText& text, Device device);
+
 }  // namespace tilefuse::plan

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/tuning.h"
+#include "runtime/tuning_cache.h"
 
 namespace tilefuse::runtime {
 
@@ -105,14 +106,28 @@ int Launcher::choose_config(Frame& frame) {
   std::vector<int64_t> key;
   key.reserve(launch_.tuning.key.size());
   for (const Slot slot : launch_.tuning.key) key.push_back(frame[slot]);
+  for (const Config& config : launch_.configs) {
+    if (config.enabled) key.push_back(frame[*config.enabled]);
+  }
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = tuned_.find(key); found != tuned_.end()) return found->second;
   }
 
+  const auto settle = [&](int config) {
+    const std::lock_guard lock(mutex_);
+    return tuned_.emplace(std::move(key), config).first->second;
+  };
+  const std::string& identity = launch_.tuning.identity;
+  TuningCache* cache = identity.empty() ? nullptr : kernels_.tuning_cache();
+  if (const auto known = cache != nullptr ? cache->recall(identity, key) : std::nullopt) {
+    if (is_enabled(*known, frame) && refusal(*known, frame).empty()) return settle(*known);
+  }
+
   std::vector<int> candidates;
   std::string refusals;
   for (int config = 0; config < launch_.configs.size(); ++config) {
+    if (!is_enabled(config, frame)) continue;
     const std::string reason = refusal(config, frame);
     if (reason.empty()) candidates.push_back(config);
     refusals += cat("\n  ", launch_.configs[config].label, ": ", reason);
@@ -120,12 +135,19 @@ int Launcher::choose_config(Frame& frame) {
   if (candidates.empty()) {
     fail(ErrorKind::Runtime, "no config of ", name_, " can run on ", launch_.device, ":", refusals);
   }
+  if (candidates.size() == 1) return settle(candidates[0]);
   // Nothing can be timed inside a caller's CUDA graph capture, so tuning waits for a later call.
   if (!launch_.device.is_cpu() && frame.stream(launch_.device).capturing()) return candidates[0];
 
   const int best = tune(launch_, candidates, [&](int config) { launch(config, frame); }, frame);
-  const std::lock_guard lock(mutex_);
-  return tuned_.emplace(std::move(key), best).first->second;
+  if (cache != nullptr) cache->remember(identity, key, best);
+  return settle(best);
+}
+
+bool Launcher::is_enabled(int config, const Frame& frame) const {
+  if (config < 0 || config >= launch_.configs.size()) return false;
+  const std::optional<Slot>& enabled = launch_.configs[config].enabled;
+  return !enabled || frame[*enabled] != 0;
 }
 
 }  // namespace tilefuse::runtime

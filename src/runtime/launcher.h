@@ -18,6 +18,9 @@ class KernelTable {
 
   /// The variant for `key`, or null if the config cannot run. Many threads may call this at once.
   const LoadedKernel* find(int step, int config, const VariantKey& key);
+  TuningCache* tuning_cache() const {
+    return specializer_ ? specializer_->tuning_cache() : nullptr;
+  }
 
  private:
   using Place = std::tuple<int, int, VariantKey>;
@@ -45,6 +48,8 @@ class Launcher {
  private:
   void gather_arguments(Frame& frame) const;
   int choose_config(Frame& frame);
+  /// False too for a number that is no config's.
+  bool is_enabled(int config, const Frame& frame) const;
   /// Gives why the config cannot run, or nothing if it can.
   std::string refusal(int config, Frame& frame);
   void launch(int config, Frame& frame);

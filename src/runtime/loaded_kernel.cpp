@@ -1,5 +1,6 @@
 #include "runtime/loaded_kernel.h"
 
+#include "runtime/cuda/tensor_map.h"
 #include "runtime/scalar.h"
 
 namespace tilefuse::runtime {
@@ -21,7 +22,9 @@ const CudaDevice::Function& LoadedKernel::function(Frame& frame) const {
 }
 
 std::string_view LoadedKernel::refusal(Frame& frame) const {
-  return cpu_ ? std::string_view() : function(frame).refusal;
+  if (cpu_) return {};
+  const std::string& reason = std::get<CudaCode>(kernel_.code).refusal;
+  return reason.empty() ? function(frame).refusal : reason;
 }
 
 void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t, 3> grid,
@@ -45,6 +48,14 @@ void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t
   std::vector<void*>& pointers = frame.launch_scratch().pointers;
   pointers.clear();
   for (uint64_t& word : words) pointers.push_back(&word);
+  std::vector<TensorMap> maps;
+  maps.reserve(code.tensor_maps.size());
+  for (size_t i = 0; maps.size() < code.tensor_maps.size(); ++i) {
+    if (kernel_.params.at(i).type != ParamType::TensorMap) continue;
+    const auto params = std::span(kernel_.params).subspan(i);
+    maps.push_back(encode_tensor_map(code.tensor_maps[maps.size()], params, arguments));
+    pointers[i] = &maps.back();
+  }
   frame.stream(device_).launch(code, function(frame).handle, grid, pointers.data());
 }
 

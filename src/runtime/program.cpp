@@ -101,6 +101,7 @@ class Printer {
     if (launch.configs.size() > 1) result += " tuned by " + list(launch.tuning.key);
     for (const Config& config : launch.configs) {
       result += cat("\n    grid ", list(config.grid), ' ', list(config.variants));
+      if (config.enabled) result += " if " + text(*config.enabled);
       if (!config.label.empty()) result += ' ' + config.label;
     }
     return result;

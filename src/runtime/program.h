@@ -115,7 +115,8 @@ struct Variant {
 struct Config {
   std::string label;
   std::array<Slot, 3> grid{};
-  std::vector<Variant> variants;  ///< Those known ahead. A Specializer makes the others.
+  std::vector<Variant> variants;     ///< Those known ahead. A Specializer makes the others.
+  std::optional<Slot> enabled = {};  ///< If there is one, it may run only when that is not 0.
 };
 
 /// How a launch with several configs picks one: by timing them, once per value of `key`.
@@ -123,8 +124,9 @@ struct Tuning {
   std::vector<Slot> key;
   /// What the kernel writes. It is put back after each trial, so that tuning leaves no trace.
   std::vector<BufferId> written;
-  /// Zeroed before each trial and before the run that follows them, as Triton does.
-  std::vector<TensorRef> reset_to_zero;
+  std::vector<TensorRef> reset_to_zero;  ///< Before each trial.
+  /// If it is not empty, launches that share it share their results through a TuningCache.
+  std::string identity;
 };
 
 struct Launch {
@@ -205,6 +207,8 @@ struct Program {
 
 std::ostream& operator<<(std::ostream& out, const Program& program);
 
+class TuningCache;
+
 /// Compiles the variants that a Program lacks, when a call first needs them.
 class Specializer {
  public:
@@ -212,6 +216,8 @@ class Specializer {
 
   /// Gives nothing if that config cannot run on the device, so that tuning passes it over.
   virtual std::optional<Kernel> specialize(int step, int config, const VariantKey& key) = 0;
+  /// Null if there is none. Many threads may call this at once.
+  virtual TuningCache* tuning_cache() { return nullptr; }
 };
 
 }  // namespace tilefuse::runtime

@@ -110,7 +110,6 @@ int tune(const Launch& launch, std::span<const int> candidates, const std::funct
     throw;
   }
   bench.restore();
-  bench.reset_to_zero();
   return best;
 }
 

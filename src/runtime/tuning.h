@@ -8,8 +8,7 @@
 namespace tilefuse::runtime {
 
 /// Times `run(config)` for each candidate on the call's own data, and gives the fastest. It leaves
-/// the buffers as it found them, even if a trial throws, except that on success those to be reset
-/// are zero.
+/// the buffers as it found them, even if a trial throws.
 int tune(const Launch& launch, std::span<const int> candidates, const std::function<void(int)>& run,
          Frame& frame);
 

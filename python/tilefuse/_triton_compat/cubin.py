@@ -1,18 +1,22 @@
 """Turns TTIR text into cubins with Triton's CUDA back end."""
 
+import json
 import os
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
-from tilefuse._errors import UnsupportedError
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import make_backend
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from tilefuse._errors import UnsupportedError
 
 _WARP_SIZE = 32
 
@@ -31,6 +35,8 @@ class Request:
     contract: bool = False
     flush_denormals: bool = False
     cooperative: bool = False
+    other_options: str = ""
+    may_fail: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Compiled:
     num_ctas: int
     scratch_bytes: int
     cooperative: bool
+    tensor_maps: Sequence[tuple[int, int, int, bool, list[int]]] = ()
+    refusal: str = ""
 
 
 def compile_all(requests: Sequence[Request]) -> list[Compiled]:
@@ -78,12 +86,18 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
         "enable_fp_fusion": request.contract,
         "enable_reflect_ftz": request.flush_denormals,
         "launch_cooperative_grid": request.cooperative,
+        **json.loads(request.other_options or "{}"),
     }
     with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
         path = Path(folder, "kernel.ttir")
         path.write_text(request.ttir, encoding="utf-8")
         _run_ttir_passes(path, target, options)
-        kernel = triton.compile(str(path), target=target, options=options)
+        try:
+            kernel = triton.compile(str(path), target=target, options=options)
+        except (OutOfResources, PTXASError) as error:
+            if not request.may_fail:
+                raise
+            return Compiled(b"", "", 0, 0, 0, 0, False, refusal=str(error))
     metadata = kernel.metadata
     if metadata.profile_scratch_size:
         raise UnsupportedError("Tilefuse cannot launch kernels that Triton's profiler instruments")
@@ -95,6 +109,22 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
         num_ctas=metadata.num_ctas,
         scratch_bytes=metadata.global_scratch_size or 0,
         cooperative=request.cooperative,
+        tensor_maps=[
+            _tensor_map(each) for each in getattr(metadata, "tensordesc_meta", None) or ()
+        ],
+    )
+
+
+def _tensor_map(described: dict[str, Any]) -> tuple[int, int, int, bool, list[int]]:
+    """The fields of CudaCode::TensorMapType."""
+    from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+
+    return (
+        TMA_DTYPE_DEVICE_TO_HOST[described["elem_type"]],
+        described["elem_size"],
+        described["swizzle"],
+        bool(described["fp4_padded"]),
+        list(described["block_size"]),
     )
 
 

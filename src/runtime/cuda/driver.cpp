@@ -41,6 +41,7 @@ CudaDriver load_driver() {
   library->bind(driver.launch_graph, "cuGraphLaunch");
   library->bind(driver.destroy_graph, "cuGraphDestroy");
   library->bind(driver.destroy_instance, "cuGraphExecDestroy");
+  library->bind(driver.encode_tensor_map, "cuTensorMapEncodeTiled");
   driver.check(driver.init(0), "starting the driver");
   return driver;
 }

@@ -76,6 +76,10 @@ struct CudaDriver {
   Result (*launch_graph)(void* instance, void* stream);
   Result (*destroy_graph)(void* graph);
   Result (*destroy_instance)(void* instance);
+  Result (*encode_tensor_map)(void* map, int element_type, uint32_t rank, int64_t address,
+                              const uint64_t* sizes, const uint64_t* strides, const uint32_t* block,
+                              const uint32_t* steps, int interleave, int swizzle, int promotion,
+                              int padding);
 };
 
 }  // namespace tilefuse::runtime

@@ -118,15 +118,13 @@ TEST_F(LaunchTest, TuningPassesOverASlowConfigAndLeavesNoTrace) {
   EXPECT_EQ(record.at(0).detail, "fast");
 }
 
-TEST_F(LaunchTest, OnlyACallThatTunesResetsToZero) {
+TEST_F(LaunchTest, OnlyTrialsResetToZero) {
   Launch& launch = build({"a", "b"});
   launch.tuning.key = {n};
   launch.tuning.reset_to_zero = {whole(x)};
   const auto executable = load(specializer);
-  EXPECT_EQ(add(*executable, {7}), Floats{0.5});
   EXPECT_EQ(add(*executable, {7}), Floats{7.5});
-  EXPECT_EQ(add(*executable, {7, 8}), (Floats{0.5, 0.5}));
-  EXPECT_EQ(add(*executable, {7}), Floats{7.5});
+  EXPECT_EQ(add(*executable, {7, 8}), (Floats{7.5, 8.5}));
 }
 
 TEST_F(LaunchTest, TuningPassesOverAConfigThatCannotRun) {

@@ -1,0 +1,198 @@
+"""The two PyTorch ops that carry a launch through tracing.
+
+`tilefuse.launch_` changes its tensors in place, as the kernel does. Functionalization turns it into
+`tilefuse.launch`, which is pure. A kernel's argument is a pointer into a storage, so that op takes
+whole storages, called roots, and returns the new contents of those that are written. That keeps
+together what eager keeps together: views, aliases, and memory that no argument's view covers.
+
+Each op's first argument is a number for all that does not fit in a graph.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from tilefuse._kernels.launch import Launch
+from tilefuse._kernels.site import Operand, Site, check_devices, is_enabled
+from tilefuse._torch_compat import functional, symbols
+
+_PURE_SCHEMA = (
+    "(int site, Tensor[] roots, Tensor?[] homes, SymInt[] places, Scalar[] numbers,"
+    " SymInt[] grids, Scalar[] enabled, Scalar[] key) -> Tensor[]"
+)
+
+_library = torch.library.Library("tilefuse", "FRAGMENT")
+_library.define("launch_(int launch, Tensor(a!)[] tensors, Scalar[] numbers) -> ()")
+_library.define("launch" + _PURE_SCHEMA)
+# The same, for a kernel that must run even if nothing reads what it writes.
+_library.define("launch.with_effects" + _PURE_SCHEMA)
+
+MUTATING = torch.ops.tilefuse.launch_.default
+PURE = (torch.ops.tilefuse.launch.default, torch.ops.tilefuse.launch.with_effects)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Input:
+    """Stands for one of the tensors or numbers of `tilefuse.launch_`."""
+
+    is_tensor: bool
+    position: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Placed:
+    """A site, and where its pointers point.
+
+    For each pointer, `places` has its offset from its root in its own elements, then its sizes,
+    then its strides. A root's home is the graph input whose memory the kernel must run on.
+    """
+
+    site: Site
+    pointers: Sequence[tuple[int, torch.dtype, int]]  # A root's position, a dtype and a rank.
+    written: int  # The roots that are written come first.
+
+
+# Graphs refer to these by number for as long as anyone holds them, so they are never dropped.
+_records: dict[int, Any] = {}
+_numbers = itertools.count()
+
+
+def _record(value: Launch | _Placed) -> int:
+    number = next(_numbers)
+    _records[number] = value
+    return number
+
+
+def site_of(number: int) -> tuple[Site, Sequence[tuple[int, torch.dtype, int]]]:
+    """What the first argument of `tilefuse.launch` stands for."""
+    placed: _Placed = _records[number]
+    return placed.site, placed.pointers
+
+
+def arguments_for(launch: Launch) -> tuple[int, list[torch.Tensor], list[Any]]:
+    """The arguments of `tilefuse.launch_`."""
+    tensors: list[torch.Tensor] = []
+    numbers: list[Any] = []
+    seen: dict[int, _Input] = {}
+
+    def take(value: Any) -> Any:
+        is_tensor = isinstance(value, torch.Tensor)
+        if not is_tensor and not isinstance(value, symbols.SYMBOLIC):
+            return value
+        if id(value) not in seen:
+            inputs = tensors if is_tensor else numbers
+            seen[id(value)] = _Input(is_tensor, len(inputs))
+            inputs.append(value)
+        return seen[id(value)]
+
+    outline = launch.map(take)
+    check_devices(launch.kernel.__name__, {tensor.device for tensor in tensors})
+    return _record(outline), tensors, numbers
+
+
+def _launch_from(number: int, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> Launch:
+    def give(value: Any) -> Any:
+        if not isinstance(value, _Input):
+            return value
+        return (tensors if value.is_tensor else numbers)[value.position]
+
+    outline: Launch = _records[number]
+    return outline.map(give)
+
+
+def _schedule(launch: Launch, site: Site) -> tuple[list[Any], list[Any]]:
+    """The grids of the site's configs, and whether each may run."""
+    configs = [launch.configs[position] for position in site.kept]
+    return [size for c in configs for size in c.grid], [is_enabled(c) for c in configs]
+
+
+def _functionalize(storages: functional.Storages, *arguments: Any) -> None:
+    launch = _launch_from(*arguments)
+    values: dict[Operand, Any] = {}
+    site = Site(launch, values)
+    if site.is_barrier:
+        for tensor in storages.inputs(site.device):
+            values[site.add_unseen_pointer(tensor.dtype)] = tensor
+        for operand in site.operands:
+            operand.read = operand.written = operand.is_pointer
+
+    pointers = [operand for operand in site.operands if operand.is_pointer]
+    root_of = {pointer: storages.root_of(values[pointer]) for pointer in pointers}
+    written = list(dict.fromkeys(root_of[pointer] for pointer in pointers if pointer.written))
+    roots = list(dict.fromkeys([*written, *root_of.values()]))
+    views = [root_of[pointer].locate(values[pointer]) for pointer in pointers]
+
+    described = [(roots.index(root_of[p]), p.example, values[p].dim()) for p in pointers]
+    results = PURE[site.has_effect](
+        _record(_Placed(site, described, len(written))),
+        [root.contents() for root in roots],
+        [root.home(is_written=root in written) for root in roots],
+        [number for view in views for number in view],
+        [_passable(values[operand], operand) for operand in site.operands[len(pointers) :]],
+        *_schedule(launch, site),
+        [value for value in launch.key if isinstance(value, symbols.SYMBOLIC)],
+    )
+    for root, result in zip(written, results, strict=True):
+        root.update(result)
+
+
+def _passable(number: Any, operand: Operand) -> Any:
+    if operand.is_real:
+        return torch.sym_float(number)
+    # The same bits, for an unsigned number that fits no graph.
+    return number - 2**64 if type(number) is int and number >= 2**63 else number
+
+
+def _run_in_place(*arguments: Any) -> None:
+    launch = _launch_from(*arguments)
+    values: dict[Operand, Any] = {}
+    site = Site(launch, values)
+    site.run([values[operand] for operand in site.operands], *_schedule(launch, site))
+
+
+def _like(root: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(root.shape, root.stride(), dtype=root.dtype, device=root.device)
+
+
+def _views(where: _Placed, roots: Sequence[torch.Tensor], places: Sequence[int]) -> Iterator[Any]:
+    numbers = iter(places)
+    for position, dtype, rank in where.pointers:
+        root = roots[position]
+        offset = next(numbers) + root.storage_offset() * root.element_size() // dtype.itemsize
+        sizes, strides = ([next(numbers) for _ in range(rank)] for _ in range(2))
+        yield root.new_empty(0, dtype=dtype).set_(root.untyped_storage(), offset, sizes, strides)
+
+
+def _run_on_copies(number: int, roots: list[torch.Tensor], *rest: Any) -> list[torch.Tensor]:
+    _, places, numbers, grids, enabled, _ = rest
+    where: _Placed = _records[number]
+    results = [_like(root).copy_(root) for root in roots[: where.written]]
+    views = list(_views(where, [*results, *roots[where.written :]], places))
+    # An unsigned number has been passed as a signed one.
+    pairs = zip(where.site.operands[len(views) :], numbers, strict=True)
+    numbers = [n % 2**64 if type(o.example) is int and o.example >= 2**63 else n for o, n in pairs]
+    where.site.run([*views, *numbers], grids, enabled)
+    return results
+
+
+def _results_like(number: int, roots: list[torch.Tensor], *_: Any) -> list[torch.Tensor]:
+    return [_like(root) for root in roots[: _records[number].written]]
+
+
+def _register() -> None:
+    _library.impl(MUTATING, _run_in_place, "CompositeExplicitAutograd")
+    torch.library.register_fake(MUTATING, lambda *_: None, lib=_library)
+    functional.register_rule(MUTATING, _functionalize, _library)
+    for op in PURE:
+        _library.impl(op, _run_on_copies, "CompositeExplicitAutograd")
+        torch.library.register_fake(op, _results_like, lib=_library)
+    torch.fx.node.has_side_effect(PURE[True])
+    # Autograd does not see a launch in eager either.
+    for op in (MUTATING, *PURE):
+        _library.impl(op, torch.library.fallthrough_kernel, "Autograd")
+
+
+_register()

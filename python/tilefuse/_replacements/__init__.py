@@ -1,0 +1,1 @@
+"""What is behind `tilefuse.register_replacement`."""

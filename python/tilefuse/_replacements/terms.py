@@ -1,0 +1,72 @@
+"""Tensors as terms of ATen ops, so that a pattern matches however its ops are spelled."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tilefuse._torch_compat import recording, symbols
+
+
+@dataclasses.dataclass(eq=False)
+class Term:
+    """One result of an op, or with no op a tensor that comes from outside."""
+
+    op: Any = None
+    arguments: Sequence[Any] = ()  # Flattened, with a Term for each tensor.
+    result: int = 0
+    owner: Any = None  # Whatever was being run when it was made.
+
+
+@dataclasses.dataclass
+class Trace:
+    value: Any  # What the function returned.
+    results: list[Term]  # One for each tensor in that.
+    has_effect: bool  # Whether it changed a tensor in place, or drew random numbers.
+
+
+def trace(run: Callable[[], Any], known: Sequence[tuple[torch.Tensor, Term]], owner: Any) -> Trace:
+    terms = {id(tensor): (tensor, term) for tensor, term in known}  # The pair pins the id.
+    has_effect = False
+
+    def term_of(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return terms.setdefault(id(value), (value, Term(owner=owner)))[1]
+
+    def note(op: Any, arguments: list[Any], results: list[torch.Tensor], is_pure: bool) -> None:
+        nonlocal has_effect
+        has_effect |= not is_pure
+        operands = [term_of(argument) for argument in arguments]
+        for position, result in enumerate(results):
+            terms[id(result)] = result, Term(op, operands, position, owner)
+
+    with torch.no_grad(), recording.watching_ops(note):
+        value = run()
+    return Trace(value, [term_of(tensor) for tensor in recording.tensors_in(value)], has_effect)
+
+
+def unify(pattern: Term, term: Term, bound: dict[Term, Term], exactly: bool) -> bool:
+    """Whether `term` has the pattern's ops, and if `exactly`, their other arguments too.
+
+    Adds to `bound` the term that each of the pattern's stands for.
+    """
+    if pattern in bound:
+        return bound[pattern] is term
+    bound[pattern] = term
+    if pattern.op is None:
+        return True
+    if (pattern.op, pattern.result) != (term.op, term.result):
+        return False
+    if len(pattern.arguments) != len(term.arguments):
+        return False
+    for ours, theirs in zip(pattern.arguments, term.arguments, strict=True):
+        if isinstance(ours, Term) != isinstance(theirs, Term):
+            return False
+        if isinstance(ours, Term):
+            if not unify(ours, theirs, bound, exactly):
+                return False
+        elif exactly and not symbols.equal_under_guard(ours, theirs):
+            return False
+    return True
