@@ -14,10 +14,11 @@ namespace tilefuse::bindings {
 namespace {
 
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
-                   nb::object fallback, bool strict, int threads, bool gpu_schedules,
-                   std::optional<bool> own_matmuls, const nb::object& observe,
+                   nb::object fallback, bool strict, bool kernel_fusion, int threads,
+                   bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
                    std::shared_ptr<runtime::TuningCache> tuning) {
   plan::Options options{.strict = strict,
+                        .kernel_fusion = kernel_fusion,
                         .threads = threads,
                         .gpu_schedules = gpu_schedules,
                         .own_matmuls = own_matmuls,
@@ -43,10 +44,11 @@ void bind_compile(nb::module_& module) {
   using namespace nb::literals;
   module.def(
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
-      "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
+      "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
       "tuning"_a = nb::none(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
-              "bool, threads: int, gpu_schedules: bool, own_matmuls: bool | None, observe: object, "
+              "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
+              "None, observe: object, "
               "tuning: TuningCache | None = None) -> Executable"));
 }
 

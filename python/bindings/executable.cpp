@@ -194,7 +194,7 @@ class PythonExecutable {
     nb::list steps;
     for (const auto& [index, detail] : record) {
       const runtime::Step& step = program().steps[index];
-      steps.append(nb::make_tuple(step.name, name_of(step.kind), step.ops, detail));
+      steps.append(nb::make_tuple(step.name, name_of(step.kind), step.ops, detail, step.unfused));
     }
     return nb::make_tuple(outputs, steps);
   }
@@ -238,7 +238,7 @@ void bind_executable(nb::module_& module) {
           [](PythonExecutable& self, const nb::list& args) { return self.call(args, nullptr); },
           "Runs the program and returns its outputs. It empties the list of arguments.")
       .def("run_recorded", &PythonExecutable::run_recorded,
-           "As a call, but also gives (name, kind, ops, detail) for each step that ran.")
+           "As a call, but also gives (name, kind, ops, detail, unfused) for each step that ran.")
       .def_rw("cuda_graphs", &PythonExecutable::cuda_graphs,
               "Whether CUDA graphs may replace launches.")
       .def_prop_ro("replayed_steps", &PythonExecutable::replayed_steps,

@@ -53,6 +53,7 @@ def compile_aten(
         imported.constants,
         imported.fallbacks,
         strict=options.strict,
+        kernel_fusion=options.kernel_fusion,
         threads=torch.get_num_threads(),
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,

@@ -15,6 +15,7 @@ _FALSE = ("0", "false", "no", "off")
 @dataclass(frozen=True)
 class Options:
     strict: bool = False
+    kernel_fusion: bool = True
     dump: Path | None = None
     cuda_graphs: bool = True
 

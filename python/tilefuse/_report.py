@@ -17,7 +17,7 @@ _KINDS = ("generated", "user", "library", "fallback")
 class _Recording(threading.local):
     """While this thread is in `explain`, the steps that have run."""
 
-    steps: list[tuple[str, str, list[str], str]] | None = None
+    steps: list[tuple[str, str, list[str], str, list[str]]] | None = None
 
 
 recording = _Recording()
@@ -34,6 +34,8 @@ class Step:
     """The source ops in it, such as "aten.add.Tensor"."""
     config: str = ""
     """For a tuned kernel, the config that ran."""
+    unfused: tuple[str, ...] = ()
+    """For a user's kernel, each neighbour that was not fused into it, and why."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +54,9 @@ class Report:
             f"{number:>{widths[0]}}  {kind:<{widths[1]}}  {name:<{widths[2]}}  {ops}".rstrip()
             for number, kind, name, ops in rows
         ]
+        for number, step in reversed(list(enumerate(self.steps))):
+            notes = [f"{'':>{widths[0]}}    not fused with {note}" for note in step.unfused]
+            lines[number + 2 : number + 2] = notes
         counts = Counter(step.kind for step in self.steps)
         totals = ", ".join(f"{counts[kind]} {kind}" for kind in _KINDS)
         return "\n".join([*lines, f"{len(self.steps)} in all: {totals}"])
@@ -82,4 +87,6 @@ def explain(
         steps = recording.steps
     finally:
         recording.steps = outer
-    return Report([Step(name, kind, tuple(ops), config) for name, kind, ops, config in steps])
+    return Report(
+        [Step(name, kind, tuple(ops), config, tuple(why)) for name, kind, ops, config, why in steps]
+    )

@@ -195,7 +195,8 @@ Val compute(Context& context, const tile::Op& op, const Vals& operands) {
 
   Vals wide;
   for (const Val operand : operands) wide.push_back(widen(operand, from));
-  const Val value = compute_floats(op, wide, context.options.contract);
+  const Val value =
+      compute_floats(op, wide, context.options.contract && !op.attrs.has("tf.rounded"));
   return op.kind == OpKind::CmpF ? value : narrow(value, from);
 }
 

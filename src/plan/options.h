@@ -13,6 +13,8 @@ namespace tilefuse::plan {
 struct Options {
   /// Whether an op that would fall back to the host is an error.
   bool strict = false;
+  /// Whether users' kernels take in their neighbours.
+  bool kernel_fusion = true;
   /// How many CPU threads compile kernels, and later run them.
   int threads = 1;
   /// Gives CPU tensors the GPU's schedules too, so that their values can be checked with no GPU.

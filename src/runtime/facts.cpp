@@ -28,6 +28,8 @@ void study_tape(const Program& program, ProgramFacts& facts) {
     }
   }
 
+  for (const TilingCheck& check : program.tilings) give(check.symbol);
+
   for (Slot slot = 0; slot < tape.size(); ++slot) {
     const sym::Instruction& step = tape[slot];
     if (step.kind == Kind::Constant) {

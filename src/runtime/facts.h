@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "runtime/program.h"
+#include "runtime/tiling_memo.h"
 
 namespace tilefuse::runtime {
 
@@ -39,6 +41,8 @@ struct ProgramFacts {
   bool calls_host_ops = false;  ///< Whether it has a matmul, a library call or a fallback.
   bool has_cuda_matmul = false;
   bool has_library_call = false;
+
+  std::shared_ptr<TilingMemo> tilings = std::make_shared<TilingMemo>();
 };
 
 }  // namespace tilefuse::runtime

@@ -140,6 +140,14 @@ class Frame::Binder {
   void evaluate_at_entry() {
     for (const Slot slot : frame_.facts_.computed) compute(slot);
     frame_.known_ = frame_.facts_.known_at_entry;
+
+    const Program& program = frame_.program_;
+    if (program.tilings.empty()) return;
+    for (size_t i = 0; i < program.tilings.size(); ++i) {
+      const bool exact = frame_.facts_.tilings->is_exact(program, i, frame_.values_);
+      frame_.values_[program.tilings[i].symbol] = exact ? 1 : 0;
+    }
+    for (const Slot slot : frame_.facts_.computed) compute(slot);
   }
 
   void evaluate_late() {

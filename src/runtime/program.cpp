@@ -24,6 +24,9 @@ class Printer {
   void print() {
     out_ << "inputs " << list(program_.inputs) << '\n';
     if (!program_.constants.empty()) out_ << "constants " << list(program_.constants) << '\n';
+    for (const TilingCheck& check : program_.tilings) {
+      out_ << text(check.symbol) << " = tiling is exact " << list(check.inputs) << '\n';
+    }
     for (Slot slot = 0; slot < program_.tape.size(); ++slot) print_slot(slot);
     for (BufferId id = 0; id < program_.buffers.size(); ++id) print_buffer(id);
     for (size_t index = 0; index < program_.steps.size(); ++index) {

@@ -13,6 +13,7 @@
 #include "support/device.h"
 #include "support/dtype.h"
 #include "symbolic/tape.h"
+#include "symbolic/tiling.h"
 
 /// What the compiler hands to the runtime: plain data, with no pointers in it.
 ///
@@ -190,12 +191,22 @@ struct Step {
   std::string name;
   StepKind kind = StepKind::Generated;
   std::vector<std::string> ops;  ///< The source ops in it.
-  std::optional<Slot> enabled;   ///< If there is one, the step runs only when it is not 0.
+  /// For a user's kernel, each neighbour that it did not take in, and why.
+  std::vector<std::string> unfused;
+  std::optional<Slot> enabled;  ///< If there is one, the step runs only when it is not 0.
   std::variant<Launch, Matmul, LibraryCall, Fallback, ReadScalar, Check> action;
+};
+
+/// Gives `symbol` the value of `sym::is_exact`, as soon as the Program's inputs are known.
+struct TilingCheck {
+  sym::Tiling tiling;
+  std::vector<Slot> inputs;
+  Slot symbol = 0;
 };
 
 struct Program {
   sym::Tape tape;
+  std::vector<TilingCheck> tilings;
   std::vector<Buffer> buffers;
   int object_count = 0;
   std::vector<Binding> inputs;

@@ -44,6 +44,7 @@ class Tracer {
   explicit Tracer(const Module& module) : module_(module) {
     const Function& kernel = module.kernel();
     effects_.params.resize(kernel.params().size());
+    effects_.accessors.resize(kernel.params().size());
     for (const Function& function : module.functions) {
       origins_[&function].resize(function.types.size());
     }
@@ -83,13 +84,14 @@ class Tracer {
     return found;
   }
 
-  void note(Value pointer, Effects::Access access) {
+  void note(const Op& op, Value pointer, Effects::Access access) {
     if (!access.read && !access.written) return;
     for (const int origin : addresses(pointer)) {
       if (origin == kElsewhere) {
         effects_.follows_pointers = true;
         continue;
       }
+      effects_.accessors[origin].insert(&op);
       effects_.params[origin].read |= access.read;
       effects_.params[origin].written |= access.written;
     }
@@ -174,7 +176,7 @@ class Tracer {
 
   void access(const Op& op) {
     const bool writes = op.kind != Load && op.kind != AtomicLoad && op.kind != AtomicPoll;
-    note(op.operands[0], {info(op.kind).reads, writes});
+    note(op, op.operands[0], {info(op.kind).reads, writes});
     for (const Value result : op.results) add(of(result), {kElsewhere});
     for (const Value operand : std::span(op.operands).subspan(1)) {
       if (writes && !addresses(operand).empty()) effects_.follows_pointers = true;
@@ -200,13 +202,13 @@ class Tracer {
   void foreign(const Op& op) {
     const auto known = op.kind == Opaque ? access_of_opaque(op.attrs.text("name")) : std::nullopt;
     if (known && !op.operands.empty()) {
-      note(op.operands[0], *known);
+      note(op, op.operands[0], *known);
       for (const Value result : op.results) {
         add(of(result), known->read ? Origins{kElsewhere} : of(op.operands[0]));
       }
       return;
     }
-    for (const Value operand : op.operands) note(operand, {true, true});
+    for (const Value operand : op.operands) note(op, operand, {true, true});
     effects_.is_observable |= op.kind == Opaque ? !is_pure_assembly(op) : has_effect(op);
     mix(op);
     for (const Value result : op.results) add(of(result), {kElsewhere});

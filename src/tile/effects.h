@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "tile/ir.h"
@@ -17,6 +18,8 @@ struct Effects {
 
   /// One per parameter. An integer is accessed if the kernel makes a pointer of it.
   std::vector<Access> params;
+  /// One per parameter: the module's ops that may access its memory.
+  std::vector<std::set<const Op*>> accessors;
   /// Whether it goes through addresses that come from no parameter, or stores one for later.
   bool follows_pointers = false;
   /// Whether it prints, asserts, or does something that the IR does not describe.

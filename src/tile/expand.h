@@ -4,6 +4,9 @@
 
 namespace tilefuse::tile {
 
+/// Leaves one function, whose regions each have one block.
+void structure_control(Module& module);
+
 /// Rewrites the ops that few kernels have into common ones, and removes dead code.
 ///
 /// Afterwards the module has one function, each region has one block, and there is no Call,

@@ -44,7 +44,7 @@ enum class OpKind : uint8_t {
   MulHiUI,
   CmpI,  ///< "predicate": an IntPredicate
 
-  // Float arithmetic.
+  // Float arithmetic. With "tf.rounded", an AddF, SubF or MulF is never part of a multiply-add.
   AddF,
   SubF,
   MulF,

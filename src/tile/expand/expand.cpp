@@ -117,9 +117,13 @@ std::optional<Values> expand_op(Builder& b, const Module& module, const Op& op) 
 
 }  // namespace
 
-void expand_rare_ops(Module& module) {
+void structure_control(Module& module) {
   for (Function& function : module.functions) expand::structure_branches(function);
   expand::inline_calls(module);
+}
+
+void expand_rare_ops(Module& module) {
+  structure_control(module);
   rewrite(module.kernel(), [&](Builder& b, const Op& op) { return expand_op(b, module, op); });
   remove_dead_code(module);
 }
