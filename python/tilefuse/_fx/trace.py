@@ -105,6 +105,13 @@ def _method_as_one_node(method: Any, call: Callable[[Any], Any]) -> Callable[...
     return record
 
 
+def _apply_as_one_node(apply: Any) -> Any:
+    def call(function: type, /, *args: Any, **kwargs: Any) -> Any:
+        return apply.__get__(None, function)(*args, **kwargs)
+
+    return classmethod(_method_as_one_node(call, lambda function: function.apply))
+
+
 @contextlib.contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     before = vars(owner)[name]
@@ -137,11 +144,7 @@ def _tracing(tracer: _Tracer, scopes: list[dict[str, Any]]) -> Iterator[None]:
             lambda check: lambda self: None if _tracer_for(vars(self)) else check(self),
         )
         # Tracing into its forward would lose its backward.
-        replace(
-            torch.autograd.Function,
-            "apply",
-            lambda apply: classmethod(_method_as_one_node(apply.__func__, lambda f: f.apply)),
-        )
+        replace(torch.autograd.Function, "apply", _apply_as_one_node)
         for scope in scopes:
             for name in set(_BUILTINS) - scope.keys():
                 scope[name] = _as_one_node(getattr(builtins, name))

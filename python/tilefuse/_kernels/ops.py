@@ -25,7 +25,8 @@ _PURE_SCHEMA = (
 )
 
 _library = torch.library.Library("tilefuse", "FRAGMENT")
-_library.define("launch_(int launch, Tensor(a!)[] tensors, Scalar[] numbers) -> ()")
+# Its schema admits to no writes, since which tensors are written is not known yet.
+_library.define("launch_(int launch, Tensor[] tensors, Scalar[] numbers) -> ()")
 _library.define("launch" + _PURE_SCHEMA)
 # The same, for a kernel that must run even if nothing reads what it writes.
 _library.define("launch.with_effects" + _PURE_SCHEMA)
@@ -189,6 +190,7 @@ def _register() -> None:
     for op in PURE:
         _library.impl(op, _run_on_copies, "CompositeExplicitAutograd")
         torch.library.register_fake(op, _results_like, lib=_library)
+    torch.fx.node.has_side_effect(MUTATING)
     torch.fx.node.has_side_effect(PURE[True])
     # Autograd does not see a launch in eager either.
     for op in (MUTATING, *PURE):

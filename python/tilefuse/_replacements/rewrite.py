@@ -165,7 +165,7 @@ class _Rewriter:
 
 
 def apply_rules(module: GraphModule, rules: Sequence[Rule]) -> None:
-    with recording.on_fake_tensors():
+    with recording.on_fake_tensors(module):
         # Checkpoints, branches and autograd functions have graphs of their own.
         for inner in module.modules():
             if isinstance(inner, GraphModule):

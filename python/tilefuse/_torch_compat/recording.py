@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator
-from torch.fx import Node
+from torch._subclasses.fake_tensor import maybe_get_fake_mode
+from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -53,9 +53,13 @@ def watching_ops(observe: Observer) -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def on_fake_tensors() -> Iterator[None]:
+def on_fake_tensors(module: GraphModule) -> Iterator[None]:
     """Lets ops run on the example values of the graph that Dynamo has just traced."""
-    mode: Any = TracingContext.get().fake_mode
+    tensors = (tensor for node in module.graph.nodes for tensor in tensors_in(example_of(node)))
+    mode: Any = next(filter(None, map(maybe_get_fake_mode, tensors)), None)
+    if mode is None:
+        yield
+        return
     with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
         yield
 

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
@@ -224,10 +225,10 @@ def divertible(run: Callable[..., Any], divert: Diversion) -> Callable[..., Any]
     return offer
 
 
-def divert_launches(applies: Callable[[], bool], divert: Diversion) -> None:
+def divert_launches(applies: Callable[[], bool], divert: Diversion) -> CodeType:
     """From now on, offers launches to `divert` whenever `applies()`, which must be quick.
 
-    Heuristics stay as they are, because Dynamo traces their code for every back end.
+    Returns the code that every launch then passes through. Heuristics stay as they are, because Dynamo traces their code for every back end.
     """
 
     def patch(kind: Any) -> None:
@@ -240,3 +241,5 @@ def divert_launches(applies: Callable[[], bool], divert: Diversion) -> None:
 
     patch(jit.JITFunction)
     patch(Autotuner)
+    code: CodeType = Autotuner.run.__code__
+    return code
