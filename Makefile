@@ -45,6 +45,7 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 
 fuzz: build  ## Compare 20,000 random programs with eager. ARGS are the first seed and the count.
 	$(PYTHON) tests/python/program_fuzzer.py $(or $(ARGS),0 20000)
+
 ops: build  ## Check PyTorch's OpInfo samples, and write docs/ops.md. Try ARGS=--help.
 	$(PYTHON) tests/python/opinfo_sweep.py --table docs/ops.md $(ARGS)
 

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/module.h"
+#include "graph/lowerings/lowerings.h"
 #include "support/error.h"
 
 namespace nb = nanobind;
@@ -86,6 +87,7 @@ Argument to_argument(nb::handle object) {
 
 void bind_source(nb::module_& module) {
   bind_expressions(module);
+  module.def("lowered_ops", [] { return graph::lowerings().names(); });
   nb::class_<ValueId>(module, "ValueId").def_ro("index", &ValueId::index);
   nb::enum_<DType> dtypes(module, "DType");
   for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {

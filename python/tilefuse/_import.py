@@ -80,7 +80,7 @@ class Importer:
         inputs = []
         for node in module.graph.nodes:
             if node.op == "placeholder":
-                example = node.meta.get("val", node)
+                example = node if tracing.is_effect_token(node) else node.meta.get("val", node)
                 inputs.append(self._value(example) if node.users else self._unused(example))
                 self._values[node] = inputs[-1]
             elif node.op == "get_attr":

@@ -112,7 +112,7 @@ Scalar Builder::read_scalar(const Val& x) {
   return result;
 }
 
-// An ordinary op draws it, so `torch.manual_seed`, saved generator states and CUDA graphs all work.
+// An ordinary op draws it, so `torch.manual_seed` and saved states of the generator work.
 Val Builder::seed() {
   for (const TensorId seed : seeds_) {
     if (graph_.tensors[seed].device == device_) return val(graph_.whole(seed));
@@ -123,8 +123,11 @@ Val Builder::seed() {
   // The dtype, layout, device, pin_memory and memory_format are None.
   draw.arguments.resize(draw.arguments.size() + 5, {.optional = true});
   const Val model = uninitialized(layout);
-  Val result = add_tensor(layout);
-  add_node({std::move(draw), {model.view}, {result.view}});
+  const Val drawn = add_tensor(layout);
+  add_node({std::move(draw), {model.view}, {drawn.view}});
+  // Its address differs from run to run. Kernels that read it from the workspace can be replayed.
+  Val result =
+      scatter(uninitialized(layout), drawn, {}, [](const Exprs& i, const Exprs&) { return i; });
   seeds_.push_back(result.view.tensor);
   return result;
 }

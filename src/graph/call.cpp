@@ -212,6 +212,13 @@ void Registry::add(std::initializer_list<std::string_view> names, const Lowering
   }
 }
 
+std::vector<std::string> Registry::names() const {
+  std::vector<std::string> all;
+  all.reserve(lowerings_.size());
+  for (const auto& [name, lowering] : lowerings_) all.push_back(name);
+  return all;
+}
+
 const Lowering* Registry::find(const std::string& name) const {
   auto found = lowerings_.find(name);
   if (found == lowerings_.end()) found = lowerings_.find(name.substr(0, name.rfind('.')));

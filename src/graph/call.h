@@ -133,6 +133,7 @@ class Registry {
   void add(std::initializer_list<std::string_view> names, const Lowering& lowering);
   void add(std::string_view name, const Lowering& lowering) { add({name}, lowering); }
   const Lowering* find(const std::string& name) const;
+  std::vector<std::string> names() const;
 
  private:
   std::unordered_map<std::string, Lowering> lowerings_;

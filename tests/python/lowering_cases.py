@@ -123,6 +123,7 @@ def reductions(t):
     )
     yield torch.linalg.cross, t.real(4, 3), t.real(1, 3)
     yield torch.trace, t.data(4, 5).float()
+    yield torch.pdist, t.data(7, 5).float()
     yield torch.cdist, t.data(2, 4, 5).float(), t.data(3, 5).float()
     yield (lambda x: (x.sum(0), x.mean(0), x.prod(), x.any())), t.data(0, 3)
 
@@ -278,6 +279,10 @@ def scatters(t):
         t.ints(9, high=5),
         t.real(9, 19),
     )
+    yield torch.histc, t.data(40).float(), 5, -3, 3
+    for axes in (2, 3):
+        places = distinct.expand(2, 3).view(2, *[1] * (axes - 1), 3)
+        yield getattr(F, f"max_unpool{axes}d"), t.real(*places.shape), places, 2
     yield torch.index_copy, t.real(2, 5), 1, distinct, t.real(2, 3)
     yield torch.index_fill, t.real(2, 5), 1, distinct - 4, 7
     yield torch.put, t.real(2, 5), t.ints(19, high=10), t.real(19), True
@@ -343,6 +348,31 @@ def foreach(t):
     yield each("add sub mul div pow maximum minimum clamp_min clamp_max copy"), *lists(2)
     yield each("add mul pow"), *lists(1), [2.0, 0.5]
     yield each("addcmul addcdiv lerp"), *lists(3)
+
+
+def dynamic(t):
+    yield (
+        (lambda x: (F.max_pool2d(x, 3, 2, 1), F.adaptive_avg_pool2d(x, (3, 1)))),
+        t.real(2, 3, 8, 7),
+    )
+    yield (lambda x: (F.pad(x, (1, 2), "reflect"), F.group_norm(x, 2))), t.real(3, 6, 5)
+    yield (lambda x, i: F.cross_entropy(F.embedding(i, x), i)), t.real(9, 9), t.ints(4, high=9)
+
+
+def unusual_on_gpus(t):
+    """Whatever needs a tile op or a library function that other kernels do not."""
+    yield torch.index_add, t.data(5, 19), 0, t.ints(9, high=5), t.data(9, 19)
+    yield torch.index_reduce, t.data(5), 0, t.ints(13, high=5), t.edges(), "amin"
+    yield (lambda x: torch.histc(x, 5, -3, 3)), t.data(40)
+    yield (
+        torch.pow,
+        t.ints(9, low=-2, high=3, dtype=torch.int8),
+        t.ints(9, high=5, dtype=torch.int8),
+    )
+    functions = """erfinv special_erfcx special_ndtri i0 special_i1 special_bessel_j0
+        special_bessel_j1 special_bessel_y0 special_bessel_y1"""
+    yield together(named(functions)), t.data(19, low=0.1, high=0.9)
+    yield F.binary_cross_entropy, t.data(9, low=0.1, high=0.9), t.data(9, low=0.1, high=0.9)
 
 
 TOPICS = [

@@ -155,7 +155,11 @@ class Outcome:
     arbitrary: bool = False
 
 
-def check(calls, *, dynamic=False, compiled=True, random=None):
+def _compile(module):
+    return _backend.compile_aten(module, _options.resolve({}))
+
+
+def check(calls, *, dynamic=False, compiled=True, random=None, compile_aten=_compile):
     """Runs the calls as one graph: through Tilefuse if `compiled`, else through PyTorch.
 
     If `random`, only shapes and dtypes are compared. By default that is so if the graph's results
@@ -175,7 +179,7 @@ def check(calls, *, dynamic=False, compiled=True, random=None):
         ops = [n.target for n in module.graph.nodes if isinstance(n.target, torch._ops.OpOverload)]
         outcome.ops.update(map(str, ops))
         outcome.arbitrary |= any(map(_is_arbitrary, ops))
-        run = guarded(_backend.compile_aten, module, _options.resolve({})) if compiled else None
+        run = guarded(compile_aten, module) if compiled else None
 
         def boxed(arguments):
             return guarded(run, arguments) if compiled else module(*arguments)

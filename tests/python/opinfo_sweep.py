@@ -46,7 +46,7 @@ def calls_of(entry, mode, settings):
         label = f"sample {number}: {sample.summary()}"
         try:
             calls.append(Call(entry.op, (sample.input, *sample.args), sample.kwargs, label))
-        except (RuntimeError, TypeError, ValueError, IndexError):
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
             continue
     return calls
 

@@ -1,36 +1,115 @@
 """Each lowering against eager. `make ops` does the same at length."""
 
+import functools
 import math
+import operator
 
+import lowering_cases as cases
 import pytest
 import torch
 import torch.nn.functional as F
-from lowering_cases import TOPICS, Tensors, losses, normalization, scatters
 from op_check import Call, check, difference
 
+from tilefuse import _core, _options
+from tilefuse._backend import compile_aten
+from tilefuse._triton_compat.cubin import Request, compile_all
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+aten = torch.ops.aten
+
+# These need Dynamo, or are random. Their tests are below, or in the other files of this folder.
+TESTED_APART = """
+    _assert_async _assert_scalar _assert_tensor_metadata _local_scalar_dense sym_constrain_range
+    sym_constrain_range_for_size _fused_rms_norm _fused_rms_norm_backward
+    bernoulli exponential geometric log_normal native_dropout native_dropout_backward normal
+    normal_functional rand rand_like randint randint_like randn randn_like seeded_dropout uniform
+"""
+LIBRARY = ("mm", "mv", "convolution", "attention")
 
 
-def assert_matches(topic, tensors, dynamic=False):
+def each_of(*topics):
+    return pytest.mark.parametrize("topic", topics, ids=lambda topic: topic.__name__)
+
+
+def checked_ops(topic, tensors, **settings):
     calls = [
-        Call(function, tuple(args), label=f"case {number}")
+        Call(function, tuple(args), label=f"case {number}, {function}")
         for number, (function, *args) in enumerate(topic(tensors))
     ]
-    outcome = check(calls, dynamic=dynamic, random=False)
-    assert [
-        f"{call.label}, {call.function}: {problem}" for call, problem in outcome.mismatches
-    ] == []
+    outcome = check(calls, random=False, **settings)
+    assert [f"{call.label}: {problem}" for call, problem in outcome.mismatches] == []
     assert outcome.fallbacks == set()
+    return outcome.ops
 
 
-@pytest.mark.parametrize("topic", TOPICS, ids=lambda topic: topic.__name__)
+@functools.cache
+def checked_in_float32(topic, device):
+    return checked_ops(topic, cases.Tensors(device))
+
+
+@each_of(*cases.TOPICS)
 def test_matches_eager(topic, device):
-    assert_matches(topic, Tensors(device))
+    checked_in_float32(topic, device)
 
 
-@pytest.mark.parametrize("topic", [normalization, losses, scatters], ids=lambda t: t.__name__)
+@each_of(cases.normalization, cases.losses, cases.scatters)
 def test_matches_eager_in_bfloat16(topic, device):
-    assert_matches(topic, Tensors(device, torch.bfloat16))
+    checked_ops(topic, cases.Tensors(device, torch.bfloat16))
+
+
+@each_of(cases.dynamic)
+def test_matches_eager_with_symbolic_sizes(topic, device):
+    checked_ops(topic, cases.Tensors(device), dynamic=True)
+
+
+@each_of(cases.unusual_on_gpus)
+def test_gpu_kernels_match_eager_and_compile(topic, tmp_path):
+    options = _options.resolve({"dump": tmp_path})
+    as_for_gpu = functools.partial(compile_aten, options=options, gpu_schedules=True)
+    checked_ops(topic, cases.Tensors("cpu"), compile_aten=as_for_gpu)
+    check([Call(torch.randn_like, (torch.ones(99),))], compile_aten=as_for_gpu)
+    kernels = {path.read_text() for path in tmp_path.glob("*/*-kernel-*")}
+    assert any("tt.mulhiui" in text for text in kernels)
+    cubins = compile_all([Request(text, architecture=90) for text in kernels])
+    assert all(compiled.cubin.startswith(b"\x7fELF") for compiled in cubins)
+
+
+def test_every_lowering_has_a_case():
+    seen = {op for topic in cases.TOPICS for op in checked_in_float32(topic, "cpu")}
+    seen |= {op.rpartition(".")[0] for op in seen}
+    names = {op.split(".")[1] for op in set(_core.lowered_ops()) - seen}
+    missing = {name for name in names if not any(word in name for word in LIBRARY)}
+    assert {name for name in missing if hasattr(aten, name)} - set(TESTED_APART.split()) == set()
+
+
+def run_as_one_node(op, args, expected):
+    """For an op that eager lacks on the CPU, and that cannot be traced there."""
+    graph = torch.fx.Graph()
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    nodes = {id(tensor): graph.placeholder(f"x{i}") for i, tensor in enumerate(tensors)}
+    for tensor in tensors:
+        nodes[id(tensor)].meta["val"] = tensor
+    call = graph.call_function(op, tuple(nodes.get(id(arg), arg) for arg in args))
+    call.meta["val"] = expected
+    graph.output([graph.call_function(operator.getitem, (call, i)) for i in range(len(expected))])
+    return compile_aten(torch.fx.GraphModule({}, graph), _options.resolve({"strict": True}))(
+        tensors
+    )
+
+
+def test_fused_rms_norm():
+    x, weight, grad = torch.randn(3, 4, 19), torch.randn(19), torch.randn(3, 4, 19)
+    y, backward = torch.func.vjp(lambda x, w: F.rms_norm(x, [19], w, 0.1), x, weight)
+    inverse = (x.square().mean(-1, keepdim=True) + 0.1).rsqrt()
+    for op, args, expected in [
+        (aten._fused_rms_norm, (x, [19], weight, 0.1), (y, inverse)),
+        (
+            aten._fused_rms_norm_backward,
+            (grad, x, [19], inverse, weight, [True] * 2),
+            backward(grad),
+        ),
+    ]:
+        torch.testing.assert_close(tuple(run_as_one_node(op.default, args, expected)), expected)
 
 
 def test_the_comparison_finds_small_errors():
@@ -77,3 +156,12 @@ def test_scattered_sums_are_made_in_eagers_order_on_the_cpu(width):
     rows = torch.randint(7, (400_000 // width,))
     values = torch.randn(len(rows), width)
     assert torch.equal(compiled(add)(rows, values), add(rows, values))
+
+
+def test_a_fallback_with_an_effect_runs_and_raises():
+    invert = torch.compile(lambda x: torch.linalg.inv(x + 1) * 2, backend="tilefuse")
+    x = (torch.eye(3) * 2).requires_grad_()
+    torch.testing.assert_close(invert(x), torch.linalg.inv(x + 1) * 2)
+    invert(x).sum().backward()
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        invert(torch.zeros(3, 3))

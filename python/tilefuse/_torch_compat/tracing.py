@@ -108,6 +108,16 @@ def computes_on_numbers(node: Node) -> bool:
     return not isinstance(node.target, HigherOrderOperator)
 
 
+def is_effect_token(node: Node) -> bool:
+    """Whether an input only orders ops that have effects. It is traced as a tensor, but is None."""
+    return any(
+        isinstance(user.target, HigherOrderOperator)
+        and user.target.name() == "with_effects"
+        and user.args[0] is node
+        for user in node.users
+    )
+
+
 def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
 

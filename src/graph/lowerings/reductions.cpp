@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/selection.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -106,6 +107,22 @@ Results distances(const Call& c) {
   return norm(differences, c["p"].real(), {differences.rank() - 1});
 }
 
+// The pairs of rows (i, j) with i < j, in order. Row i's pairs begin at i * (2n - i - 1) / 2.
+Results distances_within(const Call& c) {
+  const Val x = converted(c);
+  const Expr n = x.size(0);
+  const Exprs sizes = {c.result().sizes[0], x.size(1)};
+  decline_if(!sym::prove_less(1, n), "it may have no pairs");
+  const Val k = c.b.generate({sizes[0], 1}, DType::F64, [](const Exprs& i) { return i[0]; });
+  const Val middle = c.b.scalar({n}, DType::F64) - 0.5;
+  const Val first = floor(middle - sqrt(middle * middle - 1 - 2 * k));
+  const Val second = k - first * (2 * middle - first) / 2 + first + 1;
+  const auto rows = [&](const Val& which) {
+    return c.b.gather(x, sizes, {{which, {n}}}, replacing(0));
+  };
+  return norm(rows(first) - rows(second), c["p"].real(), {1});
+}
+
 Results cross_product(const Call& c) {
   const Exprs sizes = c.result().sizes;
   const int axis = c["dim"].axis(c.result().rank());
@@ -128,6 +145,7 @@ void add_norms(Registry& r) {
   });
   r.add("aten.renorm", renorm);
   r.add("aten._cdist_forward", distances);
+  r.add("aten._pdist_forward", distances_within);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Writes at places that other tensors give.
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/lowerings/lowerings.h"
 #include "graph/lowerings/selection.h"
@@ -193,21 +194,52 @@ Results embedding_backward(const Call& c) {
       [](const Exprs& i, const Exprs& found) { return Exprs{found[0], i.back()}; }, ScalarOp::Add);
 }
 
+Results max_unpool(const Call& c) {
+  const Exprs sizes = c.result().sizes;
+  const auto outer = std::ssize(sizes) - std::ssize(c["output_size"].list());
+  const auto as_rows = [&](const Val& x) {
+    const auto split = x.sizes().begin() + outer;
+    return reshape(
+        x, {sym::product({x.sizes().begin(), split}), sym::product({split, x.sizes().end()})});
+  };
+  const Val planes = as_rows(c.b.copy(c.b.scalar({0}, c.dtype()), contiguous(c.dtype(), sizes)));
+  const Indexer places =
+      indexer(as_rows(c["indices"].tensor()), planes, 1, IndexRule::RuntimeError);
+  return reshape(scatter_into(c, planes, as_rows(c[0].tensor()), {places}, replacing(1)), sizes);
+}
+
+Results histogram(const Call& c) {
+  const double least = c["min"].real();
+  const double most = c["max"].real();
+  decline_if(!(least < most) || !std::isfinite(most - least), "its range depends on data");
+  decline_if(c.dtype() != math_type(c.dtype()), "eager rounds its counts");
+  const Val x = flatten(c[0].to(is_float(c.dtype()) ? c.dtype() : DType::I64));
+  const Val low = c["min"].to(x.dtype());
+  const Val high = c["max"].to(x.dtype());
+  const Expr bins = c["bins"].size();
+  const Val counted = (x >= low) & (x <= high);
+  const Val bin =
+      minimum(cast(where(counted, (x - low) * bins / (high - low), 0), DType::I64), bins - 1);
+  const Val counts = zeros_like_result(c, DType::I64);
+  return scatter_into(c, counts, counted, {indexer(bin, counts, 0, IndexRule::IndexError)},
+                      replacing(0), ScalarOp::Add);
+}
+
 }  // namespace
 
 // A CPU's kernel makes the writes to each element in eager's order. A GPU's makes them in any.
 Val scatter_into(const Call& c, const Val& target, const Val& values,
                  const std::vector<Indexer>& indexers, const LookupMap& at,
                  std::optional<ScalarOp> combine) {
+  const bool real = is_float(target.dtype());
   if (!c.device().is_cpu() && !values.layout().is_empty()) {
-    const bool real = is_float(target.dtype());
     decline_if(c.deterministic() && (!combine || (real && combine == ScalarOp::Add)),
                "its result would not be deterministic");
     decline_if(combine && (combine == ScalarOp::Mul || size_of(target.dtype()) < 4),
                "the GPU has no such atomic operation");
-    if (real && combine && combine != ScalarOp::Add) {
-      return scatter_extreme(target, values, indexers, at, *combine);
-    }
+  }
+  if (real && (combine == ScalarOp::Min || combine == ScalarOp::Max)) {
+    return scatter_extreme(target, values, indexers, at, *combine);
   }
   return c.b.scatter(target, values, indexers, at, combine);
 }
@@ -221,6 +253,8 @@ void add_scatter(Registry& r) {
   r.add("aten.index_fill", index_fill);
   r.add({"aten.index_put", "aten._unsafe_index_put", "aten._index_put_impl"}, index_put);
   r.add("aten.put", put);
+  r.add({"aten.max_unpool2d", "aten.max_unpool3d"}, max_unpool);
+  r.add("aten.histc", histogram);
   r.add("aten.embedding_dense_backward", embedding_backward);
 }
 

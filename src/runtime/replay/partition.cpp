@@ -13,6 +13,7 @@ constexpr int64_t kLargestResult = int64_t{16} << 20;
 
 /// Among the library's ops, the only real number that is not optional is attention's dropout.
 bool may_draw_random(const LibraryCall& call, const ProgramFacts& facts) {
+  if (call.op == "aten::randint_like") return true;  // The seed of generated kernels.
   return std::ranges::any_of(call.arguments, [&](const LibraryCall::Argument& argument) {
     const auto* scalar = std::get_if<ScalarRef>(&argument.value);
     return scalar != nullptr && scalar->type == ScalarRef::Type::Real && !argument.optional &&
