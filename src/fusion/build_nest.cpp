@@ -1,9 +1,8 @@
 // Turns a finished group into straight-line code.
 
 #include <algorithm>
-#include <map>
-#include <tuple>
 
+#include "fusion/body_builder.h"
 #include "fusion/group.h"
 #include "support/overloaded.h"
 #include "symbolic/analysis.h"
@@ -35,26 +34,15 @@ class NestBuilder {
     if (std::ranges::count(nest_.spans, span) == 0) nest_.spans.push_back(span);
   }
 
-  // Equal statements are made once. `detail` is whatever else tells two of a kind apart.
-  int add(Statement statement, int detail) {
-    Exprs exprs;
-    for_each_expr(statement, [&](const Expr& expr) { exprs.push_back(expr); });
-    const auto [entry, fresh] = known_.try_emplace(
-        {statement.op.index(), detail, statement.dtype, statement.operands, std::move(exprs)},
-        static_cast<int>(nest_.body.size()));
-    if (fresh) nest_.body.push_back(std::move(statement));
-    return entry->second;
-  }
-
   int operand(int i, int position) {
     const int producer = group_.instances()[i].operands[position];
     if (producer >= 0) return value(producer);
     const graph::View& view = node_of(i).operand(position);
     const Use use{i, position};
-    if (group_.condition(use) == 0) return add({Evaluate{}, view.layout.dtype}, 0);
+    if (group_.condition(use) == 0) return body_.add({Evaluate{}, view.layout.dtype});
     note_span(view.layout.span());
-    return add({Load{view.tensor, group_.offset(use), group_.condition(use)}, view.layout.dtype},
-               view.tensor);
+    return body_.add(
+        {Load{view.tensor, group_.offset(use), group_.condition(use)}, view.layout.dtype});
   }
 
   // Resolves an instance's lookups, and returns its last operand.
@@ -91,27 +79,25 @@ class NestBuilder {
     return values_[i] = std::visit(
                Overloaded{
                    [&](const graph::Fill& fill) {
-                     return add({Evaluate{{here(fill.value.value), fill.value.type}}, dtype},
-                                static_cast<int>(fill.value.type));
+                     return body_.add({Evaluate{{here(fill.value.value), fill.value.type}}, dtype});
                    },
                    [&](const graph::Map& map) {
                      std::vector<int> all = operands();
                      if (map.op == ScalarOp::Cast && nest_.body[all[0]].dtype == dtype)
                        return all[0];
                      const Expr raises = map.op == ScalarOp::Divisor ? instance.condition : 1;
-                     return add({Apply{map.op, raises}, dtype, all}, static_cast<int>(map.op));
+                     return body_.add({Apply{map.op, raises}, dtype, all});
                    },
                    [&](const graph::Choose& choose) {
                      const Expr condition = here(choose.condition);
                      if (condition.constant()) return operand(i, condition == 1 ? 0 : 1);
-                     return add({Choose{condition}, dtype, operands()}, 0);
+                     return body_.add({Choose{condition}, dtype, operands()});
                    },
                    [&](const graph::Reduce& reduce) {
-                     return add({Reduce{reduce.op}, dtype, operands()},
-                                static_cast<int>(reduce.op));
+                     return body_.add({Reduce{reduce.op}, dtype, operands()});
                    },
                    [&](const graph::Scan& scan) {
-                     return add({Scan{scan.op}, dtype, operands()}, static_cast<int>(scan.op));
+                     return body_.add({Scan{scan.op}, dtype, operands()});
                    },
                    [&](const graph::Gather&) { return look_up(i); },
                    [&](const graph::Scatter&) { return look_up(i); },
@@ -136,7 +122,7 @@ class NestBuilder {
   const Group& group_;
   Nest nest_;
   std::vector<int> values_;  // By instance.
-  std::map<std::tuple<size_t, int, DType, std::vector<int>, Exprs>, int> known_;
+  BodyBuilder body_{nest_.body};
 };
 
 }  // namespace

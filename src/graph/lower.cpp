@@ -134,6 +134,8 @@ class Lowerer {
     }
     for (const auto id : call.results) {
       Layout layout = tensor_type(id)->layout;
+      decline_if(sym::mod(origin, size_of(layout.dtype)) != 0,
+                 "its elements straddle those of the tensor that it views");
       layout.offset = layout.offset - sym::floor_div(origin, size_of(layout.dtype));
       values_[id.index] = View{base.tensor, std::move(layout)};
     }

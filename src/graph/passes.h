@@ -11,6 +11,10 @@ void remove_dead_nodes(Graph& graph);
 /// has them all read the first. Other repeats stay, since fusion makes most of them free.
 void share_library_operands(Graph& graph);
 
+/// Starts each collective as early as its operands allow, and waits for it as late as its result
+/// does.
+void overlap_collectives(Graph& graph);
+
 /// Drops each copy of a whole tensor where the original can serve in its place. Above all, an
 /// update of a copy becomes an update in place once nothing needs the old contents.
 void elide_copies(Graph& graph);

@@ -4,6 +4,7 @@
 
 #include "fusion/fuse.h"
 #include "fusion/matmul.h"
+#include "fusion/siblings.h"
 #include "graph/lower.h"
 #include "graph/passes.h"
 #include "plan/generated_matmul.h"
@@ -73,6 +74,7 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   // A dead reader would keep a copy alive, so those go first.
   graph::remove_dead_nodes(*graph);
   graph::elide_copies(*graph);
+  graph::overlap_collectives(*graph);
   checkpoint("simplify");
 
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
@@ -86,6 +88,8 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   fusion::fuse_matmuls(*graph, tasks, [&](const graph::Node& node) {
     return generates_matmul(*graph, node, options);
   });
+  // After the others, since a kernel with two jobs would fuse into neither neighbour.
+  fusion::merge_siblings(*graph, tasks);
   for (const fusion::Task& task : tasks) {
     if (options.observe && task.nest) options.observe("fuse", cat(*task.nest));
   }

@@ -49,6 +49,8 @@ CASES = {
     "lookup and norm": (1, lambda x, y, w: rms(y[0][(x[..., 0] > 0).long()] + x)),
     "argmax": (1, lambda x, y, w: (x + y).argmax(-1)),
     "in place": (1, in_place),
+    "siblings": (1, lambda x, y, w: (x.sin(), x.cos() * y)),
+    "sibling reductions": (1, lambda x, y, w: ((x * y).sum((0, 1)), x.sum((0, 1)))),
     "costly broadcast operand": (2, lambda x, y, w: x * w.exp()),
     "reductions that disagree": (2, lambda x, y, w: x.sum(0) + y[:3].sum(0)),
 }

@@ -68,6 +68,14 @@ def test_each_piece_of_a_concatenation_is_read_only_inside_itself(device):
     assert_close(*run_both(fn, torch.randn(3, 4, device=device), index))
 
 
+def test_wider_view_of_an_input_that_starts_between_its_elements(device):
+    def fn(x):
+        return x[1:].view(torch.int32) + 1
+
+    x = torch.arange(10, dtype=torch.int16, device=device)[1:]
+    assert_close(torch.compile(fn, backend="tilefuse")(x), fn(x))
+
+
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, -7.5, 3.0, 1e-40, 3e38, math.inf, -math.inf, math.nan]
 
 

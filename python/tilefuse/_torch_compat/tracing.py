@@ -92,7 +92,10 @@ def schema_of(target: Any) -> Schema:
         str(target),
         parameters,
         may_be_view,
-        aliases=may_be_view or any(result.alias_info for result in schema.returns),
+        # A collective goes on using its operands after it returns.
+        aliases=may_be_view
+        or "c10d" in target.namespace
+        or any(result.alias_info for result in schema.returns),
         has_effect=not schema.returns
         or target.namespace not in ("aten", "prims")
         or torch.Tag.nondeterministic_seeded in target.tags,
