@@ -156,7 +156,12 @@ class MatmulFuser {
  private:
   /// Whether the matmul can run as part of the node at `position`.
   bool can_wait(const Node& matmul, int position) const {
-    bool possible = facts_[matmul.result().tensor].needed_at > position;
+    // Past the wait for a collective, it would no longer overlap that collective.
+    const auto is_fallback = [](const Node& n) {
+      return std::holds_alternative<graph::Fallback>(n.op);
+    };
+    bool possible = facts_[matmul.result().tensor].needed_at > position &&
+                    std::none_of(&matmul, &graph_.nodes[position], is_fallback);
     graph::for_each_view(matmul.operands, [&](const View& operand) {
       possible &= facts_[operand.tensor].overwritten_at > position;
     });

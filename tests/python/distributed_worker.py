@@ -45,7 +45,7 @@ def tensor_parallel(model, mesh):
 
 
 def check_training(device):
-    """Each rank takes its share of a batch. Gradients must be those of one process with all of it."""
+    """Ranks share out a batch. Gradients must be those of one process with all of it."""
     world, rank = dist.get_world_size(), dist.get_rank()
     mesh = init_device_mesh(device, (world,))
     torch.manual_seed(0)
