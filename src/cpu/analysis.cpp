@@ -36,6 +36,12 @@ Index natural_index(const Shape& shape) {
   return index;
 }
 
+int innermost_axis(const Shape& shape) {
+  int axis = static_cast<int>(shape.size()) - 1;
+  while (axis >= 0 && shape[axis] == 1) --axis;
+  return axis;
+}
+
 std::optional<int64_t> static_size(const Shape& shape) {
   int64_t size = 1;
   for (const Dim dim : shape) {
@@ -121,11 +127,17 @@ Analysis::Analysis(const Function& function)
   walk(function.body, [&](const Op& op) {
     for (const Value operand : op.operands) used_[operand.id] = true;
     for (const Value result : op.results) definitions_[result.id] = &op;
+    if (op.kind == OpKind::Extent) note_limit(op);
     if (!is_lazy(op)) return;
     const auto all = [&](auto holds) {
       return std::ranges::all_of(op.operands, [&](Value v) { return (this->*holds)(v); });
     };
     const Value result = op.results[0];
+    // Finding slopes in program order keeps their recursion shallow.
+    const Index index = natural_index(type(result).shape);
+    for (const int coordinate : index) {
+      if (coordinate != kZero) slope(result, index, coordinate);
+    }
     const bool simple = info(op.kind).elementwise || is_view(op) || op.operands.empty() ||
                         op.kind == OpKind::Strided;
     symbolic_[result.id] = simple && all(&Analysis::is_symbolic);
@@ -142,6 +154,42 @@ Analysis::Analysis(const Function& function)
     affine_[result.id] = simple && linear && all(&Analysis::is_affine);
   });
   find_origins();
+}
+
+void Analysis::note_limit(const Op& extent) {
+  const Op* length = definition(extent.operands[0]);
+  if (length == nullptr || length->kind != OpKind::MinSI) return;
+  for (const Value operand : length->operands) {
+    if (const auto limit = constant(operand)) {
+      limits_[dynamic_dim(static_cast<int>(extent.attrs.integer("id")))] =
+          std::max<int64_t>(*limit, 1);
+    }
+  }
+}
+
+std::optional<int64_t> Analysis::largest_size(const Shape& shape) const {
+  int64_t size = 1;
+  for (const Dim dim : shape) {
+    if (is_dynamic(dim) && !limits_.contains(dim)) return std::nullopt;
+    if (__builtin_mul_overflow(size, is_dynamic(dim) ? limits_.at(dim) : dim, &size))
+      return std::nullopt;
+  }
+  return size;
+}
+
+bool Analysis::suits_shuffles(const Shape& shape, int a, int b) const {
+  constexpr int64_t kShortestSide = 8;
+  constexpr int64_t kLargestTile = 1 << 16;
+  return a != b && largest_size(shape).value_or(kLargestTile + 1) <= kLargestTile &&
+         largest_size({shape[a]}) >= kShortestSide && largest_size({shape[b]}) >= kShortestSide;
+}
+
+bool Analysis::is_transposition(const Op& op) const {
+  const Type& source = type(op.operands[0]);
+  const int innermost = innermost_axis(type(op.results[0]).shape);
+  return innermost >= 0 && !source.is_pointer() && !is_symbolic(op.operands[0]) &&
+         suits_shuffles(source.shape, innermost_axis(source.shape),
+                        static_cast<int>(op.attrs.list("order")[innermost]));
 }
 
 bool Analysis::is_lazy(const Op& op) const {
@@ -166,8 +214,8 @@ bool Analysis::is_view(const Op& op) const {
   switch (op.kind) {
     case OpKind::Splat:
     case OpKind::Broadcast:
-    case OpKind::ExpandDims:
-    case OpKind::Trans: return true;
+    case OpKind::ExpandDims: return true;
+    case OpKind::Trans: return !is_transposition(op);
     case OpKind::Reshape:
       return loop_shape(type(op.operands[0]).shape) == loop_shape(type(op.results[0]).shape);
     default: return false;
@@ -231,11 +279,12 @@ void Analysis::find_origins() {
   }
 }
 
+bool Analysis::is_restrict(int origin) const {
+  return origin != kUnknownOrigin && origin < std::ssize(function_.param_attrs) &&
+         function_.param_attrs[origin].has("tf.restrict");
+}
+
 bool Analysis::may_alias(Value a, Value b) const {
-  const auto is_restrict = [&](int param) {
-    return param < static_cast<int>(function_.param_attrs.size()) &&
-           function_.param_attrs[param].has("tf.restrict");
-  };
   for (const int left : origins(a)) {
     for (const int right : origins(b)) {
       if (left == right || left == kUnknownOrigin || right == kUnknownOrigin) return true;

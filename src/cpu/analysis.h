@@ -20,6 +20,8 @@ constexpr int kComputed = -2;  ///< Stands for any computed coordinate while pla
 tile::Shape loop_shape(const tile::Shape& shape);
 /// The index at which a nest over `shape` visits a tile of that shape.
 Index natural_index(const tile::Shape& shape);
+/// The last axis that is longer than 1, or -1.
+int innermost_axis(const tile::Shape& shape);
 /// The number of elements, unless an axis is a run-time extent.
 std::optional<int64_t> static_size(const tile::Shape& shape);
 
@@ -60,6 +62,11 @@ class Analysis {
   const tile::Op* definition(tile::Value value) const { return definitions_[value.id]; }
   bool is_used(tile::Value value) const { return used_[value.id]; }
 
+  /// The most elements that a tile of this shape can have, if its extents have known limits.
+  std::optional<int64_t> largest_size(const tile::Shape& shape) const;
+  /// Whether exchanging these axes is worth a pass through scratch with shuffles of whole vectors.
+  bool suits_shuffles(const tile::Shape& shape, int a, int b) const;
+
   /// Whether each element of the result can be computed by itself, where it is needed.
   bool is_lazy(const tile::Op& op) const;
   /// Whether the op only renames, reorders or repeats its operand's axes.
@@ -69,6 +76,7 @@ class Analysis {
 
   /// The parameters that a pointer may derive from.
   const std::set<int>& origins(tile::Value pointer) const { return origins_[pointer.id]; }
+  bool is_restrict(int origin) const;
   bool may_alias(tile::Value a, tile::Value b) const;
   /// Whether the two are computed in the same way from the same values.
   bool same_elements(tile::Value a, tile::Value b) const;
@@ -84,6 +92,8 @@ class Analysis {
 
  private:
   void find_origins();
+  void note_limit(const tile::Op& extent);
+  bool is_transposition(const tile::Op& op) const;
   bool is_uniform(tile::Value value) const;
   std::optional<int64_t> find_slope(const tile::Op& op, const Index& index, int coordinate) const;
 
@@ -93,6 +103,7 @@ class Analysis {
   std::vector<bool> symbolic_;
   std::vector<bool> affine_;
   std::vector<std::set<int>> origins_;
+  std::map<tile::Dim, int64_t> limits_;                                   ///< Of run-time extents.
   mutable std::map<std::pair<int, int>, std::optional<int64_t>> slopes_;  ///< By value and axis.
 };
 

@@ -37,7 +37,11 @@ Val Context::elements(const tile::Shape& shape) const {
 
 Val Context::allocate(const Buffer& buffer, const tile::Type& type) {
   if (buffer.offset) return code.offset(arena_, *buffer.offset);
-  return reserve(buffer.slot, elements(type.shape) * element_bytes(type));
+  // Floats cannot wrap around to a size that looks small.
+  Val rough_size = code.real(kF64, 1);
+  for (const tile::Dim dim : type.shape) rough_size = rough_size * convert(length(dim), kF64);
+  return reserve(buffer.slot,
+                 select(rough_size < 0x1p58, elements(type.shape) * element_bytes(type), -1));
 }
 
 Val Context::reserve(int slot, Val bytes) {

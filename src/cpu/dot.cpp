@@ -1,6 +1,7 @@
 #include "cpu/dot.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "cpu/memory.h"
@@ -9,6 +10,8 @@
 
 namespace tilefuse::cpu {
 namespace {
+
+constexpr int64_t kResidentBytes = 16 << 10;
 
 /// `out = a * b + c` on dense matrices. `out` may be `c`.
 struct Product {
@@ -71,37 +74,53 @@ void emit_block(const Product& p, const RegisterBlock& block, Val row, Val colum
   }
 }
 
-/// One panel of `b` stays in the first-level cache while the rows of `a` pass by. `panels` is
-/// the number that share the prefetching, or 0 if this is not one of them.
-void emit_panel(const Product& p, RegisterBlock block, Val column, int spare, int64_t panels) {
-  Code& code = column.code();
+/// `count` pieces of `size`, from `begin` on.
+struct Run {
+  int64_t begin;
+  int size;
+  int64_t count;
+};
+
+std::array<Run, 2> cut_rows(int64_t rows, int size) {
+  const int rest = static_cast<int>(rows % size);
   // Too few rows leave the multipliers idle, so a short last block takes rows from the one before.
-  int64_t rest = p.rows % block.rows;
-  int rest_rows = static_cast<int>(rest);
-  if (rest > 0 && 2 * rest < block.rows && p.rows > block.rows && (rest + block.rows) % 2 == 0) {
-    rest += block.rows;
-    rest_rows = static_cast<int>(rest / 2);
+  if (rest > 0 && 2 * rest < size && rows > size && (rest + size) % 2 == 0) {
+    return {Run{0, size, rows / size - 1}, Run{rows - rest - size, (rest + size) / 2, 2}};
   }
-  const int64_t blocks = (p.rows - rest) / block.rows;
-  code.loop(code.index(0), code.index(blocks), 1, [&](Val i) {
-    if (panels > 0) prefetch_share(p, column / block.columns() * blocks + i, panels * blocks);
-    emit_block(p, block, i * block.rows, column, spare);
-  });
-  block.rows = rest_rows;
-  code.loop(code.index(p.rows - rest), code.index(p.rows), block.rows,
-            [&](Val row) { emit_block(p, block, row, column, spare); });
+  return {Run{0, size, rows / size}, Run{rows - rest, rest, rest > 0 ? 1 : 0}};
+}
+
+std::array<Run, 2> cut_columns(int64_t columns, int size) {
+  const int rest = static_cast<int>(columns % size);
+  return {Run{0, size, columns / size}, Run{columns - rest, rest, rest > 0 ? 1 : 0}};
 }
 
 void emit_product(const Product& p, Ty element) {
   Code& code = p.a.code();
-  RegisterBlock block = choose_register_block(code.target(), element, p.columns);
-  const int64_t whole = p.columns - p.columns % block.columns();
-  code.loop(code.index(0), code.index(whole), block.columns(),
-            [&](Val column) { emit_panel(p, block, column, 0, whole / block.columns()); });
-  if (whole == p.columns) return;
-  const int rest = static_cast<int>(p.columns - whole);
-  block.vectors = (rest + block.vector.lanes - 1) / block.vector.lanes;
-  emit_panel(p, block, code.index(whole), block.columns() - rest, 0);
+  const RegisterBlock largest = choose_register_block(code.target(), element, p.columns);
+  const std::array row_runs = cut_rows(p.rows, largest.rows);
+  const std::array column_runs = cut_columns(p.columns, largest.columns());
+  // If all of b stays in the first-level cache, a and c pass through it once and in order.
+  // Otherwise one panel of b stays there at a time.
+  const bool rows_outside = p.depth * p.columns * element.element_bytes() <= kResidentBytes;
+
+  const auto emit_run = [&](const Run& rows, const Run& columns, Val row, Val column) {
+    const int lanes = largest.vector.lanes;
+    const RegisterBlock block{rows.size, (columns.size + lanes - 1) / lanes, largest.vector};
+    emit_block(p, block, row * rows.size + rows.begin, column * columns.size + columns.begin,
+               block.columns() - columns.size);
+  };
+  for (const Run& outer : rows_outside ? row_runs : column_runs) {
+    code.loop(code.index(0), code.index(outer.count), 1, [&](Val i) {
+      for (const Run& inner : rows_outside ? column_runs : row_runs) {
+        code.loop(code.index(0), code.index(inner.count), 1, [&](Val j) {
+          if (outer.begin == 0 && inner.begin == 0)
+            prefetch_share(p, i * inner.count + j, outer.count * inner.count);
+          rows_outside ? emit_run(outer, inner, i, j) : emit_run(inner, outer, j, i);
+        });
+      }
+    });
+  }
 }
 
 }  // namespace

@@ -136,7 +136,7 @@ Val compute_floats(const tile::Op& op, const Vals& x, bool contract) {
 Val convert_float(const tile::Op& op, Val value, Scalar to) {
   const bool toward_zero = op.attrs.has("rounding") && op.attrs.text("rounding") == "rtz";
   // GPUs saturate when they convert to 8 bits.
-  const bool saturates = op.kind == OpKind::FpToFp && tile::bit_width(to) == 8;
+  const bool saturates = tile::bit_width(to) == 8;
   return narrow(value, to, toward_zero ? tile::Rounding::TowardZero : tile::Rounding::NearestEven,
                 saturates ? Overflow::Saturate : Overflow::ToInfinity);
 }

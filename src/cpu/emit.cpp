@@ -7,8 +7,10 @@
 #include "cpu/dot.h"
 #include "cpu/elementwise.h"
 #include "cpu/nest.h"
+#include "cpu/polling.h"
 #include "cpu/product.h"
 #include "cpu/roots.h"
+#include "cpu/transpose.h"
 #include "runtime/cpu_abi.h"
 #include "support/error.h"
 
@@ -21,14 +23,6 @@ using tile::Value;
 namespace abi = runtime::cpu_abi;
 
 namespace {
-
-/// A waiting loop calls the runtime once in this many polls.
-constexpr int64_t kPollsPerCall = 1024;
-
-bool reads_shared_memory(const Op& op) {
-  return op.kind == OpKind::AtomicRmw || op.kind == OpKind::AtomicCas ||
-         (op.kind == OpKind::Load && op.attrs.has("isVolatile"));
-}
 
 class KernelEmitter {
  public:
@@ -89,6 +83,7 @@ class KernelEmitter {
         const Nest& nest = plan_.nests[step.nest];
         prefetcher_.observe(nest);
         emit_nest(context_, nest, prefetcher_.forecasts(nest));
+        note_for_polling(nest);
       } else if (!info(step.op->kind).terminator) {
         emit_op(*step.op);
       }
@@ -109,6 +104,7 @@ class KernelEmitter {
       case OpKind::If: return emit_if(op);
       case OpKind::Dot: return emit_dot(context_, op, prefetcher_.forecasts(op));
       case OpKind::Product: return emit_matrix_product(context_, op);
+      case OpKind::Trans: return emit_transposition(context_, op);
       case OpKind::Print: return emit_print(context_, op);
       case OpKind::Assert: return emit_assert(context_, op, x[0]);
       case OpKind::Barrier: return;
@@ -128,7 +124,7 @@ class KernelEmitter {
       default: break;
     }
     context_[op.results[0]] = scalar_result(op, x);
-    if (reads_shared_memory(op)) note_poll(op);
+    if (info(op.kind).reads) note_for_polling(op.results[0]);
   }
 
   Val scalar_result(const Op& op, const Vals& x) {
@@ -244,69 +240,42 @@ class KernelEmitter {
     const Block& test = op.regions[0].blocks[0];
     const std::vector<Transfer> transfers = open(op);
     hand_on(op, transfers);
-    const bool polls = start_polling(op);
+    std::set<int> watched = PollingLoop::watched_values(context_.analysis, op);
+    const bool polls = !watched.empty();
+    if (polls) polling_.emplace_back(context_, op, std::move(watched));
+    may_wait_ |= polls;
 
     Label head = code_.new_label();
     Label body = code_.new_label();
     Label done = code_.new_label();
     code_.jump(head);
     code_.move_to(head);
-    emit_region(test, transfers);
+    for (const Value arg : test.args) {
+      context_[arg] = current(arg);
+      note_for_polling(arg);
+    }
+    emit_region(test, transfers, test.args.size());
     code_.branch(context_[test.ops.back().operands[0]], body, done);
     code_.move_to(body);
     emit_region(op.regions[1].blocks[0], transfers);
-    if (polls) check_waiting(op);
+    if (polls) {
+      polling_.back().end_trip();
+      polling_.pop_back();
+    }
     code_.jump(head);
     code_.move_to(done);
     close_loop(op);
   }
 
-  // A While that reads what other programs write may be waiting for one that cannot start.
+  void note_for_polling(Value value) const {
+    for (const PollingLoop& loop : polling_) loop.note(value);
+  }
 
-  struct Polling {
-    Variable idle_trips;
-    Variable seen;  ///< A hash of what this trip has read.
-    Variable seen_before;
-  };
-
-  bool start_polling(const Op& loop) {
-    bool polls = false;
-    for (const tile::Region& region : loop.regions) {
-      walk(region, [&](const Op& op) { polls |= reads_shared_memory(op); });
+  void note_for_polling(const Nest& nest) const {
+    for (const Root& root : nest.roots) {
+      const Op& op = root.op != nullptr ? *root.op : *context_.analysis.definition(root.kept);
+      if (info(op.kind).reads && has_effects(op)) note_for_polling(op.results[0]);
     }
-    if (!polls) return false;
-    may_wait_ = true;
-    const Val zero = code_.index(0);
-    polling_.push_back({Variable(zero), Variable(zero), Variable(zero)});
-    return true;
-  }
-
-  void note_poll(const Op& op) {
-    if (!context_.analysis.is_used(op.results[0])) return;
-    const Val value = context_[op.results[0]];
-    const Val word = convert(bitcast(value, value.type().as_int()), kI64);
-    for (const Polling& loop : polling_) loop.seen.set(loop.seen.get() * 31 + word);
-  }
-
-  void check_waiting(const Op& op) {
-    const Polling loop = polling_.back();
-    polling_.pop_back();
-    const Val idle =
-        select(equal(loop.seen.get(), loop.seen_before.get()), loop.idle_trips.get() + 1, 0);
-    loop.idle_trips.set(idle);
-    loop.seen_before.set(loop.seen.get());
-    loop.seen.set(code_.index(0));
-    const auto ask_runtime = [&] {
-      const Val wait = context_.frame_field(offsetof(abi::Frame, wait), kPointer);
-      const Val gives_up = code_.call(wait, kI64, {context_.frame(), idle / kPollsPerCall});
-      const std::string message =
-          cat("a loop waits for a program that is not running; on a CPU, only as many programs run "
-              "at once as there are threads",
-              describe_place(context_.module, op.location));
-      context_.fail_if(differ(gives_up, 0), {ErrorKind::Runtime, message},
-                       [&] { context_.blame_program(); });
-    };
-    code_.when(equal(idle % kPollsPerCall, kPollsPerCall - 1), ask_runtime, {}, Odds::Unlikely);
   }
 
   Context& context_;
@@ -316,7 +285,7 @@ class KernelEmitter {
   std::array<Val, 3> grid_;
   std::array<Val, 3> ids_;
   std::map<int, Variable> variables_;
-  std::vector<Polling> polling_;  ///< Of the enclosing loops.
+  std::vector<PollingLoop> polling_;  ///< Of the enclosing loops.
   bool may_wait_ = false;
 };
 

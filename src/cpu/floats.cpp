@@ -48,9 +48,11 @@ Val widen_bits(Val value, const Format& format) {
   Code& code = value.code();
   const Val bits = convert(value, kI32, Sign::Unsigned);
   const Val magnitude = bits & (format.sign() - 1);
-  Val result = select(magnitude < (1 << format.mantissa), convert(magnitude, kF32) * format.smallest(),
-                      bitcast((magnitude << format.shift()) + format.rebias(), kF32));
-  const Val is_nan = format.has_negative_zero() ? magnitude > format.largest : equal(bits, format.nan);
+  Val result =
+      select(magnitude < (1 << format.mantissa), convert(magnitude, kF32) * format.smallest(),
+             bitcast((magnitude << format.shift()) + format.rebias(), kF32));
+  const Val is_nan =
+      format.has_negative_zero() ? magnitude > format.largest : equal(bits, format.nan);
   result = select(is_nan, code.real(kF32, kNan), result);
   if (format.overflow != format.nan) {
     result = select(equal(magnitude, format.overflow), code.real(kF32, kInfinity), result);
@@ -81,7 +83,8 @@ Val narrow_bits(Val value, const Format& format, Rounding rounding, Overflow ove
   } else if (nearest) {
     bits = select(bits > format.largest, constant(format.overflow), bits);
   } else {
-    bits = select(equal(magnitude, kInfinity), constant(format.overflow), min(bits, format.largest));
+    bits =
+        select(equal(magnitude, kInfinity), constant(format.overflow), min(bits, format.largest));
   }
   bits = select(is_nan(value), constant(format.nan), bits);
   Val sign = shift_right_unsigned(bitcast(value, kI32), 32 - format.bits) & format.sign();
@@ -140,6 +143,11 @@ Val narrow(Val value, Scalar to, Rounding rounding, Overflow overflow) {
 
 Val int_to_float(Val value, Scalar to, Sign sign) {
   const bool single_suffices = to != Scalar::F64 && (to != Scalar::BF16 || value.type().bits <= 16);
+  if (to == Scalar::BF16 && value.type().bits == 64) {
+    // Low bits that a double might round are folded into one that it keeps.
+    const Val large = ~below_unsigned(sign == Sign::Signed ? abs(value) : value, int64_t{1} << 53);
+    value = select(large & differ(value & 0xfff, 0), (value & ~0xfff) | 0x800, value);
+  }
   return narrow(convert(value, single_suffices ? kF32 : kF64, sign), to);
 }
 

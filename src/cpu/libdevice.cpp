@@ -39,6 +39,7 @@ std::map<std::string, Inline> inline_functions() {
   add("log", unary<math::log>);
   add("log2", unary<math::log2>);
   add("log1p", unary<math::log1p>);
+  add("pow", [](const Vals& x) { return math::pow(x[0], x[1]); });
   add("sin", unary<math::sin>);
   add("cos", unary<math::cos>);
   add("tanh", unary<math::tanh>);

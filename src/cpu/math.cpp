@@ -204,6 +204,28 @@ Val log1p(Val x) {
   return select(equal(x, 0), x, with_log_limits(result, sum));
 }
 
+/// 2^(y * log2(x)). The product is taken in doubles, because its whole part uses up a float's bits.
+Val pow(Val x, Val y) {
+  if (!is_single(x)) return call_libm("pow", {x, y});
+  Code& code = x.code();
+  const auto [exponent, fraction] = split_positive(x);
+  const Val f = convert(fraction, kF64);
+  const Val s = f / (f + 2);
+  // log(1 + f) is 2 atanh(s), and this is its series.
+  const Val series = polynomial(s * s, {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13});
+  const Val log2_x = mul_add(series, s * (2 * std::numbers::log2e), convert(exponent, kF64));
+  const Val power = min(max(log2_x * convert(y, kF64), -254), 129);
+  const Val whole = (power + 0x1.8p52) - 0x1.8p52;
+  const Val r = convert(power - whole, kF32);
+  const Val usual =
+      scale_widely(mul_add(exp2m1_slope(r), r, 1), convert(whole, kF32) + (kRounder + 254));
+
+  const Val special = ~((x > 0) & (x < kInfinity) & (abs(y) < kInfinity));
+  return code.choose(
+      code.any(special), [&] { return select(special, call_libm("pow", {x, y}), usual); },
+      [&] { return usual; }, Odds::Unlikely);
+}
+
 Val sin(Val x) { return sine(x, 0, "sin"); }
 Val cos(Val x) { return sine(x, 1, "cos"); }
 

@@ -18,6 +18,7 @@ Val expm1(Val x);
 Val log(Val x);
 Val log1p(Val x);
 Val log2(Val x);
+Val pow(Val x, Val y);
 Val sin(Val x);
 Val cos(Val x);
 Val tanh(Val x);

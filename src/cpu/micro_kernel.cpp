@@ -30,13 +30,17 @@ Accumulators multiply_block(const RegisterBlock& block, const MatrixView& a, con
       right.push_back(code.load(block.vector, code.offset(b_row, v * block.vector.lanes * bytes)));
     }
     for (int row = 0; row < block.rows; ++row) {
-      const Val left = code.load(block.vector.element(), code.offset(a_column, a.row_stride * (row * bytes)));
+      const Val left =
+          code.load(block.vector.element(), code.offset(a_column, a.row_stride * (row * bytes)));
       for (int v = 0; v < block.vectors; ++v) {
         variables[row][v].set(mul_add(left, right[v], variables[row][v].get()));
       }
     }
   };
-  code.loop(code.index(0), depth, 1, step);
+  const int unroll = depth.known().value_or(1) % 16 == 0 ? 4 : 1;
+  code.loop(code.index(0), depth, unroll, [&](Val k) {
+    for (int i = 0; i < unroll; ++i) step(k + i);
+  });
 
   Accumulators result(block.rows);
   for (int row = 0; row < block.rows; ++row) {

@@ -18,6 +18,9 @@ constexpr int kNoNest = -1;
 /// Up to this cost, computing a value again beats a trip through a buffer.
 constexpr int kRecomputeCost = 4;
 
+/// Longer chains of lazy ops are cut, which bounds recursion here and the size of blocks in LLVM.
+constexpr int kLongestChain = 200;
+
 struct Access {
   const Op* op;
   bool aligned;
@@ -104,7 +107,12 @@ class BlockPlanner {
       keep(op.operands[0]);
     }
     defined_.insert(defined_.end(), op.results.begin(), op.results.end());
-    if (has_effects(op)) {
+    int depth = 1;
+    for (const Value operand : op.operands) {
+      if (recipe(operand) != nullptr) depth = std::max(depth, depths_[operand.id] + 1);
+    }
+    for (const Value result : op.results) depths_[result.id] = depth;
+    if (has_effects(op) || depth > kLongestChain) {
       close();
       keep(op.results[0]);
       close();
@@ -414,6 +422,7 @@ class BlockPlanner {
   std::vector<int> kept_in_;
   std::vector<int> computed_in_;  ///< The latest nest of this block that visits all of the value.
   std::vector<int> last_use_;
+  std::map<int, int> depths_;
   std::vector<Value> defined_;  ///< This block's lazy values that may still be used.
   int position_ = 0;
   OpenNest open_;

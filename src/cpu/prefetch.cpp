@@ -19,6 +19,8 @@ constexpr size_t kStreamsPerHost = 4;
 /// A longer row of a matrix is a stream that the processor finds by itself.
 constexpr int64_t kLongestMatrixRow = 1024;
 
+constexpr int64_t kRowsAhead = 4;
+
 /// Whether the pointers change from one program or trip to the next, and not by loaded data.
 bool moves_predictably(const Analysis& analysis, Value pointers) {
   const auto& params = analysis.function().params();
@@ -38,6 +40,17 @@ bool moves_predictably(const Analysis& analysis, Value pointers) {
     pending.insert(pending.end(), op->operands.begin(), op->operands.end());
   }
   return moves;
+}
+
+/// Whether the nest can prefetch for its own later rows, which the processor cannot foresee if
+/// there are gaps between them.
+bool suits_own_nest(const Analysis& analysis, const Nest& nest, Value pointers) {
+  const tile::Shape& shape = analysis.type(pointers).shape;
+  const auto loops = static_cast<int>(nest.shape.size());
+  if (loops < 2 || loop_shape(shape) != nest.shape || !analysis.is_affine(pointers)) return false;
+  const auto slope = [&](int c) { return analysis.slope(pointers, natural_index(shape), c); };
+  return slope(loops - 1) == 1 && slope(loops - 2) != nest.shape.back() && slope(loops - 2) != 0 &&
+         analysis.largest_size({nest.shape[loops - 2]}).value_or(INT64_MAX) > 4 * kRowsAhead;
 }
 
 /// What a nest does that no earlier nest of its block has done.
@@ -123,8 +136,10 @@ void Prefetcher::choose_streams(const tile::Block& block, const Plan& plan) {
   for (size_t i = 0; i < steps.size(); ++i) {
     for (const Value pointers : work[i].pointers) {
       const void* host = choose_host(i, pointers);
+      const Nest* owner = &plan.nests[steps[i].nest];
+      if (host == nullptr && suits_own_nest(analysis, *owner, pointers)) host = owner;
       if (host == nullptr || ++hosted[host] > kStreamsPerHost) continue;
-      streams_.push_back({pointers, &plan.nests[steps[i].nest], host});
+      streams_.push_back({pointers, owner, host});
     }
   }
 }
@@ -133,7 +148,10 @@ void Prefetcher::observe(const Nest& nest) {
   for (const Stream& stream : streams_) {
     if (stream.owner != &nest) continue;
     const AddressGrid grid = measure_addresses(context_, stream.pointers);
-    stream.expected.set(grid.start + (grid.start - stream.latest.get()));
+    const Val ahead = stream.host != &nest ? grid.start - stream.latest.get()
+
+                                           : grid.strides[grid.strides.size() - 2] * kRowsAhead;
+    stream.expected.set(grid.start + ahead);
     stream.latest.set(grid.start);
     for (size_t i = 0; i < stream.strides.size(); ++i) stream.strides[i].set(grid.strides[i]);
   }

@@ -1,6 +1,7 @@
 #include "cpu/prepare.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -139,6 +140,36 @@ void widen_dot(Op op, Builder& builder, std::vector<Op>& ops) {
   ops.push_back({is_float(wide) ? OpKind::TruncF : OpKind::TruncI, {sum}, {result}});
 }
 
+/// Has an access whose dense axis is not the last one run along that axis, and transposes its data.
+void orient_access(const Analysis& analysis, Op op, Builder& builder, std::vector<Op>& ops) {
+  if (op.kind != OpKind::Load && op.kind != OpKind::Store) return ops.push_back(std::move(op));
+  const Value pointers = op.operands[0];
+  const Shape shape = builder.type(pointers).shape;
+  const Index index = natural_index(shape);
+  const auto slope = [&](int axis) { return analysis.slope(pointers, index, index[axis]); };
+  const int last = innermost_axis(shape);
+  int dense = last - 1;
+  while (dense >= 0 && (shape[dense] == 1 || slope(dense) != 1)) --dense;
+  if (dense < 0 || slope(last) == 0 || slope(last) == 1 ||
+      !analysis.suits_shuffles(shape, dense, last)) {
+    return ops.push_back(std::move(op));
+  }
+
+  std::vector<int64_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[dense], order[last]);
+  Shape swapped = shape;
+  std::swap(swapped[dense], swapped[last]);
+  for (Value& operand : op.operands) {
+    operand = builder.create(OpKind::Trans, {operand}, builder.type(operand).with_shape(swapped),
+                             {{"order", order}});
+  }
+  if (op.kind == OpKind::Store) return ops.push_back(std::move(op));
+  const Value loaded = builder.create(OpKind::Load, op.operands,
+                                      builder.type(op.results[0]).with_shape(swapped), op.attrs);
+  ops.push_back({OpKind::Trans, {loaded}, op.results, {{"order", order}}});
+}
+
 /// A copy is a Bitcast to the same type. Nothing else uses it, so it can be computed straight into
 /// the buffer that it is bound for.
 void copy_transferred_tiles(Op op, Builder& builder, std::vector<Op>& ops) {
@@ -184,6 +215,11 @@ Module prepare(Module module) {
   OffsetCarrier carrier(kernel);
   rewrite_ops(kernel, entry, [&](Op op, Builder& builder, std::vector<Op>& ops) {
     carrier.rewrite(std::move(op), builder, ops);
+  });
+  const Function before = kernel;
+  const Analysis analysis(before);
+  rewrite_ops(kernel, entry, [&](Op op, Builder& builder, std::vector<Op>& ops) {
+    orient_access(analysis, std::move(op), builder, ops);
   });
   rewrite_ops(kernel, entry, widen_dot);
   rewrite_ops(kernel, entry, copy_transferred_tiles);

@@ -1,5 +1,6 @@
 #include "cpu/roots.h"
 
+#include <algorithm>
 #include <map>
 #include <string_view>
 
@@ -33,9 +34,8 @@ class Keep : public RootEmitter {
     const Val row = state_.evaluator.address(
         buffer_, type_, state_.evaluator.pinned(index(), state_.inner(), code.index(0)));
     const Val vector = code.splat(inputs[0], state_.lanes);
-    code.loop(begin, state_.context.length(state_.nest.shape.back()), state_.lanes, [&](Val at) {
-      store_scratch(vector, code.offset(row, at * element_bytes(type_)));
-    });
+    code.loop(begin, state_.context.length(state_.nest.shape.back()), state_.lanes,
+              [&](Val at) { store_scratch(vector, code.offset(row, at * element_bytes(type_))); });
   }
 
   void end() override { state_.context[value_] = buffer_; }
@@ -71,9 +71,9 @@ class Store final : public RootEmitter {
     if (!state_.stores_directly || trip.in_body) return store();
 
     const tile::Type& type = context.type(op_.operands[1]);
-    const Val waiting = state_.evaluator.address(
-        context.allocate(context.storage.of_deferred_store.at(&op_), type), type,
-        natural_index(type.shape));
+    const Val waiting =
+        state_.evaluator.address(context.allocate(context.storage.of_deferred_store.at(&op_), type),
+                                 type, natural_index(type.shape));
     const auto defer = [&] {
       store_scratch(context.code.splat(inputs[1].value, trip.lanes), waiting, active);
     };
@@ -91,7 +91,8 @@ class Assert final : public RootEmitter {
 
   void emit(const std::vector<Lanes>& inputs, const Trip& /*trip*/) override {
     const Val holds = inputs[0].value;
-    emit_assert(state_.context, op_, holds.is_vector() ? holds | ~state_.evaluator.active() : holds);
+    emit_assert(state_.context, op_,
+                holds.is_vector() ? holds | ~state_.evaluator.active() : holds);
   }
 
  private:
@@ -149,7 +150,8 @@ class Histogram final : public RootEmitter {
 };
 
 /// Applies `update` to memory, again and again until no other thread has come between.
-Val update_by_exchange(Context& context, Val pointer, Ty type, const std::function<Val(Val)>& update) {
+Val update_by_exchange(Context& context, const Op& op, Val pointer, Ty type,
+                       const std::function<Val(Val)>& update) {
   Code& code = context.code;
   const Ty bits = type.as_int();
   const Variable old(code.load(bits, pointer, true));
@@ -165,20 +167,25 @@ Val update_by_exchange(Context& context, Val pointer, Ty type, const std::functi
     code.move_to(done);
   };
   const Val concurrent = context.frame_field(offsetof(runtime::cpu_abi::Frame, concurrent), kI64);
-  code.when(differ(concurrent, 0), contend, [&] { code.store(updated(), pointer); });
+  // Other launches may be at work on a user's tensor, but not on memory that is restricted to this.
+  const bool is_private =
+      std::ranges::all_of(context.analysis.origins(op.operands[0]),
+                          [&](int origin) { return context.analysis.is_restrict(origin); });
+  code.when(differ(concurrent, 0) | code.boolean(!is_private), contend,
+            [&] { code.store(updated(), pointer); });
   return bitcast(old.get(), type);
 }
 
 Val read_modify_write(Context& context, const Op& op, Val pointer, Val value) {
   static const std::map<std::string_view, Atomic> kOnIntegers{
-      {"exch", Atomic::Exchange}, {"add", Atomic::Add}, {"and", Atomic::And},
-      {"or", Atomic::Or},         {"xor", Atomic::Xor}, {"min", Atomic::Min},
+      {"exch", Atomic::Exchange}, {"add", Atomic::Add},   {"and", Atomic::And},
+      {"or", Atomic::Or},         {"xor", Atomic::Xor},   {"min", Atomic::Min},
       {"max", Atomic::Max},       {"umin", Atomic::UMin}, {"umax", Atomic::UMax}};
   Code& code = context.code;
   const std::string& name = op.attrs.text("op");
   const tile::Type& type = context.type(op.results[0]);
   if (name == "fadd" || (is_float(type.scalar) && (name == "min" || name == "max"))) {
-    return update_by_exchange(context, pointer, value.type(), [&](Val old) {
+    return update_by_exchange(context, op, pointer, value.type(), [&](Val old) {
       const Val a = widen(old, type.scalar);
       const Val b = widen(value, type.scalar);
       const Intrinsic extremum = name == "min" ? Intrinsic::MinNum : Intrinsic::MaxNum;
@@ -208,7 +215,8 @@ Val emit_atomic(Context& context, const Op& op, const Vals& operands) {
   if (op.kind == OpKind::AtomicCas) {
     const Ty bits = type.as_int();
     return bitcast(
-        code.compare_exchange(pointer, bitcast(operands[1], bits), bitcast(operands[2], bits)), type);
+        code.compare_exchange(pointer, bitcast(operands[1], bits), bitcast(operands[2], bits)),
+        type);
   }
   return code.choose(
       mask, [&] { return read_modify_write(context, op, pointer, operands[1]); },

@@ -13,6 +13,8 @@ using tile::Value;
 
 namespace {
 
+constexpr size_t kMostValuesExamined = 512;
+
 bool is_less(IntPredicate p) {
   using enum IntPredicate;
   return p == Slt || p == Sle || p == Ult || p == Ule;
@@ -33,10 +35,14 @@ IntPredicate swapped(IntPredicate p) {
 
 }  // namespace
 
-bool RowSplit::Term::is_upper_bound() const { return slope != 0 && is_less(predicate) == (slope > 0); }
+bool RowSplit::Term::is_upper_bound() const {
+  return slope != 0 && is_less(predicate) == (slope > 0);
+}
 
 RowSplit::RowSplit(Context& context, const Nest& nest)
-    : context_(context), inner_(static_cast<int>(nest.shape.size()) - 1), length_(nest.shape.back()) {
+    : context_(context),
+      inner_(static_cast<int>(nest.shape.size()) - 1),
+      length_(nest.shape.back()) {
   std::set<Site> seen;
   for (const Root& root : nest.roots) {
     const std::vector<Value> inputs = root.inputs();
@@ -57,16 +63,24 @@ RowSplit::RowSplit(Context& context, const Nest& nest)
   has_dead_part_ &= !dead_masks_.empty();
 }
 
+/// Whether the value needs neither memory nor a buffer, which may have been reused by now.
+bool RowSplit::is_formula(Value value) const {
+  bool formula = context_.analysis.is_symbolic(value);
+  visit_tiles(context_.analysis, {value},
+              [&](Value tile, const Index&) { return formula &= !context_[tile]; });
+  return formula;
+}
+
 /// With `symbolic`, only terms that can be computed at any later time are taken.
 void RowSplit::collect_terms(Value mask, const Index& index, bool symbolic, Terms& terms) const {
   const Analysis& analysis = context_.analysis;
   if (!mask || std::ranges::count(index, kComputed) > 0) return;
-  const bool usable = !symbolic || analysis.is_symbolic(mask);
+  const bool usable = !symbolic || is_formula(mask);
   if (!analysis.type(mask).is_tile() || analysis.slope(mask, index, inner_) == 0) {
     if (usable) terms.push_back({mask, analysis.type(mask).is_tile() ? index : Index()});
     return;
   }
-  if (context_[mask] && !analysis.is_symbolic(mask)) return;
+  if (context_[mask]) return;
   const Op& op = *analysis.definition(mask);
   if (op.kind == OpKind::AndI || analysis.is_view(op)) {
     for (size_t i = 0; i < op.operands.size(); ++i) {
@@ -108,14 +122,15 @@ bool RowSplit::settles(Value value, const Index& index, bool behind_buffer, std:
   if (!analysis.type(value).is_tile() || analysis.slope(value, index, inner_) == 0) return true;
   if (!seen.emplace(value.id, index).second) return true;
   const Op* op = analysis.definition(value);
-  if (op == nullptr || !analysis.is_lazy(*op)) return false;
+  if (op == nullptr || !analysis.is_lazy(*op) || seen.size() > kMostValuesExamined) return false;
   behind_buffer |= static_cast<bool>(context_[value]);
 
   const auto operand_settles = [&](size_t i) {
     return settles(op->operands[i], analysis.operand_index(*op, i, index), behind_buffer, seen);
   };
   if (op->kind == OpKind::Load) {
-    return ends(mask_of(*op), index, behind_buffer) && (op->operands.size() < 3 || operand_settles(2));
+    return ends(mask_of(*op), index, behind_buffer) &&
+           (op->operands.size() < 3 || operand_settles(2));
   }
   if (op->kind == OpKind::Select && ends(op->operands[0], index, behind_buffer)) {
     return operand_settles(2);
@@ -158,9 +173,8 @@ RowSplit::Span RowSplit::span_of(const Term& term, Evaluator& evaluator) const {
   // The number of positions that come before the comparison changes its answer.
   const bool excludes_bound = is_strict(term.predicate) == term.is_upper_bound();
   const Val distance = max(min(bound, last), first) - first;
-  const Val count = excludes_bound
-                        ? select(bound > last, length, (distance + (slope - 1)) / slope)
-                        : select(bound >= first, distance / slope + 1, 0);
+  const Val count = excludes_bound ? select(bound > last, length, (distance + (slope - 1)) / slope)
+                                   : select(bound >= first, distance / slope + 1, 0);
   if (!term.is_upper_bound()) return {select(exact, count, length), length, length};
   return {zero, select(exact, count, 0), select(exact, count, length)};
 }

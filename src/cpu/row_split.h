@@ -34,8 +34,8 @@ class RowSplit {
   struct Term {
     tile::Value value;
     Index index;
-    int64_t slope = 0;  ///< If 0, the term is the same along the row.
-    int varying = 0;    ///< Which operand of the comparison has the slope.
+    int64_t slope = 0;                  ///< If 0, the term is the same along the row.
+    int varying = 0;                    ///< Which operand of the comparison has the slope.
     tile::IntPredicate predicate = {};  ///< With the varying operand on the left.
 
     bool is_upper_bound() const;
@@ -49,6 +49,7 @@ class RowSplit {
     Val false_from;
   };
 
+  bool is_formula(tile::Value value) const;
   void collect_terms(tile::Value mask, const Index& index, bool symbolic, Terms& terms) const;
   void note_mask(tile::Value mask, const Index& index);
   bool ends(tile::Value mask, const Index& index, bool symbolic);

@@ -14,8 +14,11 @@ namespace {
 
 /// Guesses that only decide whether a launch is worth threads.
 constexpr double kTypicalTrips = 8;
-constexpr double kTypicalExtent = 1024;
+constexpr int64_t kTypicalExtent = 1024;
 constexpr double kProductsPerElement = 16;
+
+/// Up to this size, a tile with run-time extents gets room in the arena for the most it can hold.
+constexpr int64_t kLargestBoundedTile = 1 << 16;
 
 /// The steps, numbered in program order, during which a buffer holds something.
 struct Lifetime {
@@ -77,7 +80,7 @@ class StoragePlanner {
   }
 
   void count_work(const Shape& shape, double times) {
-    for (const Dim dim : shape) times *= is_dynamic(dim) ? kTypicalExtent : dim;
+    for (const Dim dim : shape) times *= analysis_.largest_size({dim}).value_or(kTypicalExtent);
     work_ += times;
   }
 
@@ -206,7 +209,8 @@ class StoragePlanner {
       const int first = request.lifetime.first;
       const int last = request.lifetime.last;
       Buffer buffer;
-      if (const auto elements = static_size(request.type->shape)) {
+      const auto elements = analysis_.largest_size(request.type->shape);
+      if (elements && (static_size(request.type->shape) || *elements <= kLargestBoundedTile)) {
         const int64_t unit = abi::kScratchAlignment;
         const int64_t bytes = (*elements * element_bytes(*request.type) + unit - 1) / unit * unit;
         std::erase_if(arena, [&](const auto& entry) { return entry.second.until < first; });

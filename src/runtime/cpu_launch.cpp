@@ -25,8 +25,7 @@ constexpr int64_t kWorkPerThread = 16384;
 /// Threads take the programs in this many pieces each, so that uneven programs even out.
 constexpr int64_t kPiecesPerThread = 8;
 constexpr int64_t kLargestRetainedScratch = int64_t{8} << 20;
-/// How long all running programs may wait on each other before the launch gives up.
-constexpr auto kPatience = std::chrono::seconds(2);
+
 constexpr int64_t kNoMemory = -2;
 
 /// One thread's scratch memory, which lasts from launch to launch.
@@ -113,6 +112,48 @@ void print_element(Frame* frame, int64_t program, const char* prefix,
   std::fflush(stdout);
 }
 
+/// Finds out when every running program waits, and has for a while.
+class DeadlockWatch {
+ public:
+  struct Waiter {
+    int64_t counted_in_round = -1;
+  };
+
+  void start_program() { ++running_; }
+
+  void end_program() {
+    --running_;
+    ++changes_;
+  }
+
+  /// `has_just_begun` says that the waiter saw memory change since its last call.
+  bool is_stuck(Waiter& waiter, bool has_just_begun) {
+    const std::lock_guard lock(mutex_);
+    if (has_just_begun) ++changes_;
+    if (const int64_t changes = changes_; changes != round_) {
+      round_ = changes;
+      waiting_ = 0;
+    }
+    if (waiter.counted_in_round != round_) {
+      waiter.counted_in_round = round_;
+      ++waiting_;
+      since_ = Clock::now();
+    }
+    return waiting_ >= running_ && Clock::now() - since_ > kPatience;
+  }
+
+ private:
+  /// Time for a thread that has not yet taken a program to wake up.
+  static constexpr auto kPatience = std::chrono::seconds(2);
+
+  std::atomic<int64_t> running_ = 0;
+  std::atomic<int64_t> changes_ = 0;
+  std::mutex mutex_;
+  int64_t round_ = -1;  ///< The value of `changes_` for which `waiting_` is counted.
+  int64_t waiting_ = 0;
+  Clock::time_point since_;
+};
+
 class Launcher {
  public:
   Launcher(const CpuEntry& kernel, const CpuLaunch& launch, int64_t programs, int64_t workers)
@@ -146,7 +187,7 @@ class Launcher {
     while (!failed_.load(std::memory_order_relaxed)) {
       const int64_t begin = next_.fetch_add(piece_, std::memory_order_relaxed);
       if (begin >= programs_) break;
-      const int64_t outcome = run(worker.frame, begin, std::min(begin + piece_, programs_));
+      const int64_t outcome = run(worker, begin, std::min(begin + piece_, programs_));
       if (outcome != cpu_abi::kDone) record(outcome, worker.frame);
     }
     scratch.release_large_blocks();
@@ -169,8 +210,7 @@ class Launcher {
     Frame frame;  ///< First, so that generated code's pointer to it leads back here.
     Launcher* launcher;
     Scratch* scratch;
-    int64_t waiting_since_program = -1;
-    Clock::time_point waiting_since = {};
+    DeadlockWatch::Waiter waiter = {};
   };
 
   /// Stepping by this visits every program once, and neighbours far apart in time.
@@ -180,10 +220,12 @@ class Launcher {
     return programs > 1 ? programs + stride : 1;
   }
 
-  int64_t run(Frame& frame, int64_t begin, int64_t end) {
+  int64_t run(Worker& worker, int64_t begin, int64_t end) {
+    Frame& frame = worker.frame;
     if (kernel_.info.may_wait != 0) {
+      watch_.start_program();
       const int64_t outcome = kernel_.entry(&frame, begin, end);
-      progress_.fetch_add(1, std::memory_order_relaxed);
+      watch_.end_program();
       return outcome;
     }
     if (stride_ == 1) return kernel_.entry(&frame, begin, end);
@@ -206,14 +248,9 @@ class Launcher {
 
   static int64_t wait(Frame* frame, int64_t earlier_calls) {
     Worker& worker = *reinterpret_cast<Worker*>(frame);
-    Launcher& launcher = *worker.launcher;
-    const int64_t progress = launcher.progress_.load(std::memory_order_relaxed);
-    if (earlier_calls == 0 || progress != worker.waiting_since_program) {
-      worker.waiting_since_program = progress;
-      worker.waiting_since = Clock::now();
-    }
     std::this_thread::yield();
-    return launcher.failed_.load() || Clock::now() - worker.waiting_since > kPatience;
+    return worker.launcher->failed_.load() ||
+           worker.launcher->watch_.is_stuck(worker.waiter, earlier_calls == 0);
   }
 
   const CpuEntry& kernel_;
@@ -223,7 +260,7 @@ class Launcher {
   const int64_t piece_;
   const int64_t stride_;
   std::atomic<int64_t> next_ = 0;
-  std::atomic<int64_t> progress_ = 0;
+  DeadlockWatch watch_;
   std::atomic<bool> failed_ = false;
   std::optional<std::pair<int64_t, Frame>> failure_;
 };

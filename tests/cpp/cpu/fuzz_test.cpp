@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "cpu/compile.h"
+#include "cpu/harness.h"
 #include "cpu/random_kernel.h"
 #include "oracle/interpreter.h"
 #include "runtime/cpu_kernel.h"
@@ -36,11 +36,10 @@ std::vector<uint64_t> arguments(const RandomKernel& kernel, uint64_t seed, Memor
   return args;
 }
 
-/// The host's own target, and the plainest that it can run, which takes other paths.
 Options options_for(uint64_t seed) {
   Options options;
-  if (seed % 4 == 3 && options.target.is_x86())
-    options.target = {options.target.triple, "x86-64", ""};
+  const std::vector<Target> targets = runnable_targets();
+  options.target = targets[seed / 2 % 2 == 0 ? 0 : seed % targets.size()];
   options.check_bounds = seed % 16 == 5;
   return options;
 }

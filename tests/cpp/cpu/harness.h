@@ -58,11 +58,17 @@ void launch(const runtime::CpuKernel& kernel, int64_t programs, Args&&... args) 
   kernel.launch(std::vector<uint64_t>{word(args)...}, {programs, 1, 1}, threads);
 }
 
-/// The host, and on x86 also a processor with nothing beyond SSE2.
+/// The host, and other targets whose code it can run.
 inline std::vector<Target> runnable_targets() {
-  std::vector<Target> targets{Target::host()};
-  if (targets[0].has("avx512bw")) targets.push_back(Target::avx2());
-  if (targets[0].is_x86()) targets.push_back({targets[0].triple, "x86-64", ""});
+  const Target host = Target::host();
+  std::vector<Target> targets{host};
+  if (host.is_x86()) targets.push_back({host.triple, "x86-64", ""});
+  if (host.has("avx512bw")) {
+    targets.push_back(Target::avx2());
+  } else if (host.has("avx2")) {
+    // The back end plans for AVX-512, while LLVM, for which the last word counts, emits AVX2.
+    targets.push_back({host.triple, "x86-64-v3", Target::avx512().features + ",-avx512f"});
+  }
   return targets;
 }
 

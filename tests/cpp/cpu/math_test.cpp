@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
+#include <random>
 
 #include "cpu/harness.h"
 
@@ -73,6 +74,41 @@ TEST_P(Math, StaysWithinItsBound) {
     }
     EXPECT_LE(worst, function.ulps) << "at " << worst_input << " on " << target.cpu;
     RecordProperty(target.cpu, std::to_string(worst));
+  }
+}
+
+TEST(Pow, StaysWithinItsBound) {
+  const tile::Type floats = pointer_to(Scalar::F32);
+  std::vector<float> x;
+  std::vector<float> y;
+  const std::vector<float> edges = {0.0F, -0.0F,  1,     -1,       2,         -2, 0.5F,
+                                    -3,   1e-42F, 1e30F, INFINITY, -INFINITY, NAN};
+  for (const float a : edges) {
+    x.insert(x.end(), edges.size(), a);
+    y.insert(y.end(), edges.begin(), edges.end());
+  }
+  std::mt19937 random(0);
+  for (int i = 0; i < 200000; ++i) {
+    // Results cover all the floats, from bases near 1 and far from it.
+    x.push_back(i % 2 == 0 ? std::bit_cast<float>(static_cast<uint32_t>(random() >> 1))
+                           : 0.5F + 0x1p-32F * static_cast<float>(random()));
+    y.push_back(static_cast<float>((static_cast<double>(random()) * 0x1p-32 * 300 - 160) /
+                                   std::log2(x.back())));
+  }
+  const tile::Module module =
+      make_kernel({floats, floats, floats}, [&](tile::Builder& b, const tile::Values& p) {
+        const auto at = [&](int i) {
+          return b.strided(p[i], {b.integer(Scalar::I64, 1)}, {std::ssize(x)});
+        };
+        b.store(at(2), b.call_extern("__nv_powf", {b.load(at(0)), b.load(at(1))}, Scalar::F32));
+      });
+  for (const Target& target : runnable_targets()) {
+    std::vector<float> out(x.size());
+    launch(runtime::CpuKernel(compile(module, {target})), 1, x, y, out);
+    for (size_t i = 0; i < x.size(); ++i) {
+      ASSERT_LE(error_in_ulps(out[i], std::pow(double{x[i]}, double{y[i]})), 1.5)
+          << x[i] << " to the " << y[i];
+    }
   }
 }
 

@@ -40,13 +40,15 @@ class Generator {
     for (int rank = 1 + below(3); std::ssize(full_) < rank;) {
       const bool is_last = std::ssize(full_) == rank - 1;
       if (dynamic && chance(2)) {
-        const int64_t length = below(is_last ? 80 : 5);
+        const int64_t length = below(is_last ? 80 : 11);
         kernel.scalars.push_back(length);
-        full_.push_back(b.extent(b.add_param({I64})));
+        const Value given = b.add_param({I64});
+        full_.push_back(b.extent(chance(2) ? given : b.apply(MinSI, {given, b.integer(I64, 80)})));
         lengths_[full_.back()] = length;
       } else {
-        full_.push_back(is_last ? pick<Dim>({1, 2, 3, 8, 13, 16, 32, 64, 70})
-                                : pick<Dim>({1, 2, 3, 4, 8}));
+        full_.push_back(is_last
+                            ? pick<Dim>({1, 2, 3, 8, 13, 16, 32, 64, 70})
+                            : pick<Dim>({1, 2, 3, 4, 8, std::ssize(full_) == rank - 2 ? 19 : 2}));
       }
     }
     pool_ = {load(b, full_)};
@@ -82,8 +84,6 @@ class Generator {
     if (is_float(from) && is_float(to) && bit_width(from) == bit_width(to)) {
       return cast(b, cast(b, value, F32), to);
     }
-    // Rounding a wide integer is left to the tests of single ops.
-    if (from == I64 && to == BF16) return cast(b, cast(b, value, I32), to);
     const bool widens = bit_width(to) > bit_width(from);
     if (is_float(from)) {
       return b.convert(is_float(to) ? (widens ? ExtF : TruncF) : pick<OpKind>({FPToSI, FPToUI}),

@@ -11,7 +11,7 @@ namespace tilefuse::cpu::testing {
 struct RandomKernel {
   static constexpr int kPointers = 3;
   /// The bytes that may be touched after each pointer.
-  static constexpr int64_t kReach = 1 << 18;
+  static constexpr int64_t kReach = 1 << 19;
 
   tile::Module module;
   bool pointers_may_overlap = false;
