@@ -1,16 +1,18 @@
 #include "cpu/machine.h"
 
 #include <llvm-c/Target.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Target/TargetOptions.h>
 #include <llvm/TargetParser/Host.h>
-#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
@@ -63,6 +65,25 @@ llvm::TargetMachine& machine_for(const Target& target) {
   return *machine;
 }
 
+/// LLVM's pipeline, without loop strength reduction on x86. That takes up to a third of a kernel's
+/// compile time, and far more where many branches precede a loop, while x86's addressing modes
+/// already cover what our loops need.
+class Pipeline final : public llvm::legacy::PassManager {
+ public:
+  explicit Pipeline(const Target& target) : reduces_strength_(!target.is_x86()) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
+    if (!reduces_strength_ && (name == "loop-reduce" || name == "canon-freeze")) return;
+    PassManager::add(owned.release());
+  }
+
+ private:
+  bool reduces_strength_;
+};
+
 Target detect_host() {
   std::vector<std::string> features;
   for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
@@ -91,7 +112,7 @@ std::string generate_machine_code(llvm::Module& module, const Target& target, Ou
   TF_CHECK(!llvm::verifyModule(module, &report), problems);
 
   llvm::TargetMachine& machine = machine_for(target);
-  llvm::legacy::PassManager passes;
+  Pipeline passes(target);
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   // Loops arrive vectorized, unrolled and with their invariants hoisted, so only tidying is left.
   passes.add(llvm::createPromoteMemoryToRegisterPass());

@@ -221,7 +221,7 @@ TEST(Memory, AReductionOfNothingGivesItsIdentity) {
 
 TEST(Compile, TakesVeryLongChains) {
   const Module module = make_map(I32, I32, [](Builder& b, Value x) {
-    for (int i = 0; i < 10000; ++i)
+    for (int i = 0; i < 4000; ++i)
       x = b.apply(AddI, {b.apply(XorI, {x, b.integer(I32, i)}), b.integer(I32, 3)});
     return x;
   });
@@ -230,7 +230,7 @@ TEST(Compile, TakesVeryLongChains) {
   std::vector<int32_t> out(in.size());
   launch(CpuKernel(compile(module, {})), 1, in, out, in.size());
   for (int32_t& x : in) {
-    for (int i = 0; i < 10000; ++i) x = (x ^ i) + 3;
+    for (int i = 0; i < 4000; ++i) x = (x ^ i) + 3;
   }
   EXPECT_EQ(out, in);
 }

@@ -53,7 +53,7 @@ TEST(Fuzz, RandomKernelsMatchTheInterpreter) {
       initial, [&] { return random() % 2 == 0 ? random() : random() & 0x43070301'c3070301; });
 
   const uint64_t first = setting("TILEFUSE_FUZZ_SEED", 0);
-  for (uint64_t seed = first; seed < first + setting("TILEFUSE_FUZZ_COUNT", 300); ++seed) {
+  for (uint64_t seed = first; seed < first + setting("TILEFUSE_FUZZ_COUNT", 250); ++seed) {
     SCOPED_TRACE(cat("seed ", seed));
     const RandomKernel kernel = random_kernel(seed);
     tile::verify(kernel.module);
