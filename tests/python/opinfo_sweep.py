@@ -3,8 +3,11 @@
 import argparse
 import fnmatch
 import json
+import math
 import multiprocessing
+import random
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -134,12 +137,14 @@ def parse_arguments():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dynamic", action="store_true", help="make every size symbolic")
     parser.add_argument("--log", type=Path, help="keep results here, and skip the passes it has")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--table", type=Path, help="write the table of ops here")
     return parser.parse_args()
 
 
 def main():
     settings = parse_arguments()
+    deadline = time.monotonic() + 60 * settings.minutes
     jobs = [
         (entry, mode)
         for mode in settings.modes
@@ -157,6 +162,10 @@ def main():
             if result["method"] == method and not result["failures"]:
                 results[result["entry"], result["mode"]] = result
     left = [job for job in jobs if (name_of(job[0]), job[1]) not in results]
+    # If time runs out, the first mode is whole and the others are a fair sample of compiled ops.
+    falls_back = {entry for (entry, _), result in results.items() if result["fallbacks"]}
+    random.Random(0).shuffle(left)
+    left.sort(key=lambda job: (job[1] != settings.modes[0], name_of(job[0]) in falls_back))
     for done, result in enumerate(results_of(left, settings), 1):
         results[result["entry"], result["mode"]] = result
         if settings.log:
@@ -166,14 +175,18 @@ def main():
             print(f"FAILED {result['entry']} {result['mode']} {failure}", flush=True)
         if done % 100 == 0:
             print(f"{done} of {len(left)}", file=sys.stderr, flush=True)
+        if time.monotonic() > deadline:
+            break
 
-    wanted = [results[name_of(entry), mode] for entry, mode in jobs]
+    keys = [(name_of(entry), mode) for entry, mode in jobs]
+    wanted = [results[key] for key in keys if key in results]
     if settings.table:
-        settings.table.write_text(render(wanted, settings))
+        settings.table.write_text(
+            render(wanted, [key for key in keys if key not in results], settings)
+        )
     failed = sum(bool(result["failures"]) for result in wanted)
-    print(
-        f"{sum(r['samples'] for r in wanted)} samples in {len(wanted)} runs; {failed} runs failed"
-    )
+    samples = sum(result["samples"] for result in wanted)
+    print(f"{samples} samples in {len(wanted)} of {len(keys)} runs; {failed} runs failed")
     sys.exit(1 if failed else 0)
 
 

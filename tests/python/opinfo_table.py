@@ -19,7 +19,7 @@ Matmul, convolution and attention are library calls, and count as compiled here.
 | Entries | |
 |---|--:|
 | Run | {entries} |
-| With no fallback in any column | {compiled} |
+| With no fallback in any column that was run | {compiled} |
 | With no fallback in the forward pass | {forward} |
 | With a wrong result, an error or a crash | {failed} |
 
@@ -28,6 +28,9 @@ Matmul, convolution and attention are library calls, and count as compiled here.
 The command was `make ops ARGS="{arguments}"`, with PyTorch {version} on {machine} (`{device}`).
 It took {share} of each entry in each column, with {sizes} sizes.
 AOTAutograd traces the samples, as it does under `torch.compile`.
+
+Entries run, by column: {progress}.
+`--minutes` cuts a run short, and `--log` lets the next one go on from there.
 
 | Samples | |
 |---|--:|
@@ -51,7 +54,7 @@ Results, gradients and changes to inputs must match eager:
 ## Table
 
 A blank cell means that the entry does not support the column, or that no sample could be traced.
-Gradients are in float32.
+A `?` has not been run. Gradients are in float32.
 
 | Entry | {modes} | Falls back on |
 |---|{rules}---|
@@ -65,15 +68,15 @@ def cell(result):
     return "FAILS" if result["failures"] else "fallback" if result["fallbacks"] else "compiled"
 
 
-def row(name, results):
+def row(name, results, not_run):
     fallbacks = {op.split(".")[1] for result in results.values() for op in result["fallbacks"]}
     mark = " *" if any(result["arbitrary"] for result in results.values()) else ""
-    cells = [cell(results.get(mode)) for mode in MODES]
+    cells = ["?" if (name, mode) in not_run else cell(results.get(mode)) for mode in MODES]
     ops = ", ".join(f"`{op}`" for op in sorted(fallbacks))
     return f"| `{name}`{mark} | {' | '.join(cells)} | {ops} |"
 
 
-def render(results, settings):
+def render(results, not_run, settings):
     entries = defaultdict(dict)
     totals = Counter()
     for result in results:
@@ -84,6 +87,8 @@ def render(results, settings):
     def count(test, modes=MODES):
         return sum(test({cell(own.get(m)) for m in modes} - {""}) for own in entries.values())
 
+    done = Counter(result["mode"] for result in results)
+    left = Counter(mode for _, mode in not_run)
     arguments = [] if settings.entries == ["*"] else [*settings.entries]
     arguments += [] if settings.modes == MODES else ["--modes", *settings.modes]
     arguments += [f"--samples {settings.samples}"] if settings.samples else []
@@ -102,8 +107,13 @@ def render(results, settings):
         if settings.samples
         else "every sample",
         sizes="symbolic" if settings.dynamic else "static",
+        progress=", ".join(
+            f"{mode} {done[mode]} of {done[mode] + left[mode]}" for mode in settings.modes
+        ),
         modes=" | ".join(MODES),
         rules="---|" * len(MODES),
-        rows="\n".join(row(name, entries[name]) for name in sorted(entries, key=str.lower)),
+        rows="\n".join(
+            row(name, entries[name], not_run) for name in sorted(entries, key=str.lower)
+        ),
         **{key: f"{number:,}" for key, number in totals.items()},
     )

@@ -21,6 +21,7 @@ aten = torch.ops.aten
 TESTED_APART = """
     _assert_async _assert_scalar _assert_tensor_metadata _local_scalar_dense sym_constrain_range
     sym_constrain_range_for_size _fused_rms_norm _fused_rms_norm_backward
+    _efficientzerotensor hardshrink hardshrink_backward true_divide
     bernoulli exponential geometric log_normal native_dropout native_dropout_backward normal
     normal_functional rand rand_like randint randint_like randn randn_like seeded_dropout uniform
 """
@@ -83,18 +84,30 @@ def test_every_lowering_has_a_case():
 
 
 def run_as_one_node(op, args, expected):
-    """For an op that eager lacks on the CPU, and that cannot be traced there."""
+    """For an op that tracing turns into others, on the CPU or in some versions of PyTorch."""
     graph = torch.fx.Graph()
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
     nodes = {id(tensor): graph.placeholder(f"x{i}") for i, tensor in enumerate(tensors)}
     for tensor in tensors:
         nodes[id(tensor)].meta["val"] = tensor
     call = graph.call_function(op, tuple(nodes.get(id(arg), arg) for arg in args))
-    call.meta["val"] = expected
-    graph.output([graph.call_function(operator.getitem, (call, i)) for i in range(len(expected))])
+    call.meta["val"] = expected if len(expected) > 1 else expected[0]
+    items = (graph.call_function(operator.getitem, (call, i)) for i in range(len(expected)))
+    graph.output(list(items) if len(expected) > 1 else [call])
     return compile_aten(torch.fx.GraphModule({}, graph), _options.resolve({"strict": True}))(
         tensors
     )
+
+
+def test_ops_that_tracing_may_decompose():
+    x, y = torch.randn(19), torch.randn(19)
+    for op, args, expected in [
+        (aten.hardshrink.default, (x, 0.7), F.hardshrink(x, 0.7)),
+        (aten.hardshrink_backward.default, (y, x, 0.7), y * (x.abs() > 0.7)),
+        (aten.true_divide.Tensor, (x, y), x / y),
+        (aten._efficientzerotensor.default, ([3],), torch.zeros(3)),
+    ]:
+        torch.testing.assert_close(run_as_one_node(op, args, [expected])[0], expected)
 
 
 def test_fused_rms_norm():
