@@ -20,7 +20,7 @@ from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from tilefuse._errors import UnsupportedError
 from tilefuse._kernels import ops
 from tilefuse._kernels.launch import describe
-from tilefuse._torch_compat import symbols
+from tilefuse._torch_compat import symbols, tracing
 from tilefuse._triton_compat.kernels import TensorDescriptor, make_descriptor
 
 # The attributes in which PyTorch's wrappers, and functools.partial, keep the back end.
@@ -146,16 +146,25 @@ class _Translator:
 
 
 _NUMBERS_AS_TENSORS = (variables.NumpyNdarrayVariable, variables.UnspecializedPythonVariable)
+_MEMOS = ("item_memo", "nonzero_memo", "unique_memo", "unique_consecutive_memo")
 
 
-def _forget_contents(tensor: Any) -> None:
-    """A fake tensor remembers a literal's value, and what `item()` and the like gave."""
-    for fake in (tensor, tensor._base):
-        if getattr(fake, "constant", None) is not None:
-            fake.fake_mode.fake_tensor_converter.invalidate_constant_aliases(fake.constant)
-        for memo in ("item_memo", "nonzero_memo", "unique_memo", "unique_consecutive_memo"):
-            if getattr(fake, memo, None) is not None:
-                setattr(fake, memo, None)
+def _forget_contents(tensors: list[Any], tracer: Any) -> None:
+    """A fake tensor remembers a literal's value, and what `item()` and the like gave for it."""
+    for tensor in tensors:
+        for fake in (tensor, tensor._base):
+            if getattr(fake, "constant", None) is not None:
+                fake.fake_mode.fake_tensor_converter.invalidate_constant_aliases(fake.constant)
+
+    while tracer is not None:
+        readers = [node for node in tracer.graph.nodes if node.meta.get("unbacked_bindings")]
+        for source in (source for node in readers for source in node.all_input_nodes):
+            fake = source.meta.get("example_value")
+            memos = [memo for memo in _MEMOS if getattr(fake, memo, None) is not None]
+            if memos and any(tracing.shares_storage(fake, tensor) for tensor in tensors):
+                for memo in memos:
+                    setattr(fake, memo, None)
+        tracer = tracer.parent
 
 
 def _record_launch(kernel: Any, args: Any, kwargs: Any, tx: Any) -> None:
@@ -173,8 +182,7 @@ def _record_launch(kernel: Any, args: Any, kwargs: Any, tx: Any) -> None:
     number, tensors, numbers = ops.arguments_for(launch)
     inputs = ([translator.graph_argument(value) for value in v] for v in (tensors, numbers))
     tx.output.create_proxy("call_function", ops.MUTATING, (number, *inputs), {})
-    for tensor in tensors:
-        _forget_contents(tensor)
+    _forget_contents(tensors, tx.output.current_tracer)
 
 
 def _for_us(replacement: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:

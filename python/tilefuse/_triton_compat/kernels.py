@@ -228,7 +228,8 @@ def divertible(run: Callable[..., Any], divert: Diversion) -> Callable[..., Any]
 def divert_launches(applies: Callable[[], bool], divert: Diversion) -> CodeType:
     """From now on, offers launches to `divert` whenever `applies()`, which must be quick.
 
-    Returns the code that every launch then passes through. Heuristics stay as they are, because Dynamo traces their code for every back end.
+    Returns the code that every launch then passes through. Heuristics stay as they are, because
+    Dynamo traces their code for every back end.
     """
 
     def patch(kind: Any) -> None:

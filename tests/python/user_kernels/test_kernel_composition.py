@@ -6,7 +6,16 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from launching import add, affine, compiled, counting, covering, launched, tuned_add_kernel
+from launching import (
+    add,
+    affine,
+    compiled,
+    counting,
+    covering,
+    kinds_of_steps,
+    launched,
+    tuned_add_kernel,
+)
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._pytree import tree_map_only
@@ -37,6 +46,50 @@ def test_kernels_in_both_directions(device, recompute):
         x = torch.randn(n, device=device, requires_grad=True)
         f(x).sum().backward()
         assert_close(x.grad, 32 * x.sin() * x.cos())
+
+
+class GradientInPlace(torch.autograd.Function):
+    """Leaves the gradient where its input was, as fused losses do."""
+
+    @staticmethod
+    def forward(ctx, x):
+        loss = x.square().sum()
+        ctx.save_for_backward(affine(x, x, x.numel(), scale=2).detach())
+        return loss
+
+    @staticmethod
+    def backward(ctx, grad):
+        return ctx.saved_tensors[0] * grad
+
+
+def test_a_kernel_writes_to_an_input_that_needs_a_gradient(device):
+    leaf = counting(5, device=device).requires_grad_()
+    x = leaf + 1
+    loss = compiled(lambda x: GradientInPlace.apply(x) * 3)(x)
+    loss.backward()
+    assert (loss.item(), x.tolist()) == (165, [2, 4, 6, 8, 10])
+    assert leaf.grad.tolist() == [6, 12, 18, 24, 30]
+
+
+def test_a_backward_kernel_works_in_its_gradients_memory(device):
+    x = torch.ones(6, device=device, requires_grad=True)
+    y = compiled(lambda x: Quadruple.apply(x * 2))(x)
+    backward = torch.compiler.disable(lambda seed: y.backward(seed))
+    with torch.autograd.set_multithreading_enabled(False):
+        kinds = kinds_of_steps(lambda seed: backward(seed), torch.ones_like(x))
+    assert kinds in (["user"], ["user", "generated"])  # The product by 2, and no copy.
+    assert x.grad.tolist() == [8] * 6
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_kernel_updates_a_parameter(device, mode):
+    def step(weight):
+        affine(weight.data, weight.data[1:], 1, scale=10)
+        return weight * 2
+
+    weight = torch.nn.Parameter(torch.ones(3, device=device))
+    with mode():
+        assert (compiled(step)(weight).tolist(), weight.tolist()) == ([2, 20, 2], [1, 10, 1])
 
 
 @triton.jit

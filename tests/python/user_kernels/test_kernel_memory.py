@@ -133,6 +133,17 @@ def test_a_literal_is_not_taken_for_what_it_was(device):
     assert [f(torch.full((1,), n, device=device)).item() for n in (1.0, 2.0)] == [12, 14]
 
 
+def test_a_number_that_is_read_after_a_launch_is_the_new_one(device):
+    def f(x):
+        first = x[0]
+        before = first.item()
+        affine(x, x, 1, shift=5)
+        return x.new_full((1,), before), x.new_full((1,), first.item())
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert [t.item() for t in compiled(f)(torch.ones(2, dtype=int, device=device))] == [1, 6]
+
+
 @triton.jit
 def fill_through(table, value):
     target = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))

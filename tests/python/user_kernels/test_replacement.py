@@ -118,10 +118,9 @@ class Triple(torch.autograd.Function):
 def test_a_replacement_with_a_backward_keeps_it(device):
     x = torch.randn(9, device=device, requires_grad=True)
     with tilefuse.register_replacement(lambda x: x * 3, Triple.apply, randoms(device, 5)):
-        f = compiled(lambda x: F.softplus(x * 3).sum())
-        assert "add_kernel" in launched(
-            lambda x: torch._dynamo.disable(lambda: f(x).backward())(), x
-        )
+        backward = torch.compiler.disable(compiled(lambda x: F.softplus(x * 3).sum())(x).backward)
+    with torch.autograd.set_multithreading_enabled(False):
+        assert "add_kernel" in launched(lambda: backward())
     assert_close(x.grad, 3 * torch.sigmoid(x * 3))
 
 
