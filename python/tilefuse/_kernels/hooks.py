@@ -1,5 +1,6 @@
 """The hooks of `triton.autotune`, as far as they can be worked out before the launch."""
 
+import builtins
 import dis
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -38,7 +39,7 @@ def is_self_contained(hook: object) -> bool:
         if instruction.opname == "STORE_DEREF" and name in hook.__code__.co_freevars:
             return False
         if instruction.opname == "LOAD_GLOBAL":
-            reached.append(hook.__globals__.get(name, hook.__builtins__.get(name)))
+            reached.append(hook.__globals__.get(name, getattr(builtins, name, None)))
     return all(map(_is_inert, reached))
 
 

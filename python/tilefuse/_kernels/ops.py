@@ -127,7 +127,9 @@ def _functionalize(storages: functional.Storages, *arguments: Any) -> None:
     views = [root_of[pointer].locate(values[pointer]) for pointer in pointers]
 
     described = [(roots.index(root_of[p]), p.example, values[p].dim()) for p in pointers]
-    results = PURE[site.has_effect](
+    # An op with effects lands in both halves of a joint graph, where it could write an input twice.
+    must_stay = site.has_effect and not (written and functional.is_joint())
+    results = PURE[must_stay](
         _record(_Placed(site, described, len(written))),
         [root.contents() for root in roots],
         [root.home(is_written=root in written) for root in roots],

@@ -211,7 +211,7 @@ class Site:
 
         if len(self.configs) == 1:
             return ""
-        parts = [triton_kernels.identity_of(self.kernel), _name_of(self.device)]
+        parts: list[Any] = [triton_kernels.identity_of(self.kernel), _name_of(self.device)]
         parts += [map_leaves(outline, launch.key)]
         for config in self.configs:
             parts += [config.label, map_leaves(outline, tuple(config.arguments.values()))]

@@ -70,7 +70,7 @@ class _Rewriter:
     def run(self) -> None:
         for node in list(self._module.graph.nodes):
             self._expand(node)
-            if self._terms[node] and self._nodes.get(self._terms[node][0]) is node:
+            if self._terms[node] and self._nodes.get(self._terms[node][0]) == node:
                 for rule in self._rules:
                     if (match := self._match(rule, node)) and self._replace(rule, match):
                         break

@@ -15,6 +15,7 @@ from torch._dynamo import symbolic_convert, variables
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.variables import functions
 from torch._dynamo.variables.base import VariableTracker
+from torch._dynamo.variables.tensor import SymNodeVariable
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
 from tilefuse._errors import UnsupportedError
@@ -25,12 +26,13 @@ from tilefuse._triton_compat.kernels import TensorDescriptor, make_descriptor
 
 # The attributes in which PyTorch's wrappers, and functools.partial, keep the back end.
 _WRAPPED = ("_torchdynamo_orig_backend", "compiler_fn", "func", "backend_compile_fn", "__self__")
+_MOST_WRAPPERS = 8  # Someone else's back end may refer to itself.
 
 
 def is_tracing_for_us() -> bool:
     translator = getattr(symbolic_convert.tls, "current_tx", None)
     backend = translator and translator.output.compiler_fn
-    while backend is not None:
+    for _ in range(_MOST_WRAPPERS):
         if (getattr(backend, "__module__", None) or "").startswith("tilefuse."):
             return True
         inner = (getattr(backend, name, None) for name in _WRAPPED)
@@ -110,7 +112,7 @@ class _Translator:
         return getter.call_function(self._tx, [variable, VariableTracker.build(self._tx, name)], {})
 
     def _convert(self, variable: Any) -> Any:
-        if isinstance(variable, variables.SymNodeVariable):
+        if isinstance(variable, SymNodeVariable):
             return symbols.settled(variable.sym_num)
         if isinstance(variable, variables.TensorVariable):
             if isinstance(variable, _NUMBERS_AS_TENSORS):

@@ -111,6 +111,13 @@ class Root:
         return str(node.name) if node and node.op == "placeholder" else None
 
 
+def is_joint() -> bool:
+    """Whether the graph that is being traced will be split into a forward and a backward one."""
+    mode: Any = proxy_tensor.get_proxy_mode()
+    inputs = mode.tracer.graph.find_nodes(op="placeholder") if mode is not None else []
+    return any(node.name.startswith("tangents") for node in inputs)
+
+
 def _in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
@@ -207,5 +214,5 @@ def _install() -> None:
                     storages.root_of(tensor).restore_strides()
         return result
 
-    FunctionalTensor.__new__ = staticmethod(make_and_note)  # type: ignore[assignment]
+    FunctionalTensor.__new__ = staticmethod(make_and_note)  # type: ignore[method-assign]
     FunctionalTensorMode.__torch_dispatch__ = dispatch_keeping_strides  # type: ignore[assignment]

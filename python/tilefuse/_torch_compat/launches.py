@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._higher_order_ops import triton_kernel_wrap
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
@@ -66,7 +64,9 @@ def install() -> None:
     dynamo_launches.install()
     entry = triton_kernels.divert_launches(_is_ours, _record)
     # After a graph break, Dynamo would go on to compile Triton's own launcher, and this hook.
-    set_code_exec_strategy(entry, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    frames: Any = torch._dynamo.eval_frame
+    skip = frames.FrameAction.SKIP
+    frames.set_code_exec_strategy(entry, frames.FrameExecStrategy(skip, skip))
     wrap_triton.switch_off_whenever(_is_ours)
 
     rules = triton_kernel_wrap.triton_kernel_wrapper_mutation.python_key_table

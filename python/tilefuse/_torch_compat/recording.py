@@ -37,7 +37,7 @@ def is_plain_call(node: Node) -> bool:
 
 class _Watch(TorchDispatchMode):
     def __init__(self, observe: Observer) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._observe = observe
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -155,7 +155,7 @@ def specialize(
         known[target] = backend, binder, {}
     backend, binder, variants = known[target]
 
-    call = inspect.BoundArguments(kernel.signature, dict(arguments))  # type: ignore[arg-type]
+    call = inspect.BoundArguments(kernel.signature, dict(arguments))
     bound, kinds, _ = binder(*call.args, **call.kwargs)
     options = {**options, "debug": options.get("debug", kernel.debug) or knobs.runtime.debug}
     parsed, signature, constexprs, attrs = kernel._pack_args(backend, options, bound, kinds, {})
@@ -204,7 +204,7 @@ def launch_eagerly(
 ) -> None:
     # A parameter such as `num_warps` is an option too only if it is passed by name.
     positional = {name: value for name, value in arguments.items() if name not in options}
-    call = inspect.BoundArguments(kernel.signature, positional)  # type: ignore[arg-type]
+    call = inspect.BoundArguments(kernel.signature, positional)
     kernel[tuple(grid)](*call.args, **call.kwargs, **options)
 
 

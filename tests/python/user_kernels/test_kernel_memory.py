@@ -163,6 +163,16 @@ def test_a_kernel_that_follows_pointers_is_a_barrier(device):
     assert [t.tolist() for t in (before, after, a, b)] == [[1, 1], [14, 4], [6, 1], [8, 3]]
 
 
+def test_a_barrier_runs_once_in_a_training_step(device):
+    def f(table, target, weight):
+        fill_through[(1,)](table, 5.0, num_warps=1)
+        return (weight * target * table.bool()).square().sum()
+
+    target, weight = torch.ones(1, device=device), torch.ones(1, device=device, requires_grad=True)
+    compiled(f)(torch.tensor([target.data_ptr()], device=device), target, weight).backward()
+    assert (target.item(), weight.item(), weight.grad.item()) == (6, 1, 72)
+
+
 @triton.jit(debug=True)
 def demand_positive(x):
     tl.device_assert(tl.load(x) > 0, "x must be positive")
