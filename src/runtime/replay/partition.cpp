@@ -11,9 +11,11 @@ namespace {
 /// Steps on larger buffers take long enough to hide their launches anyway.
 constexpr int64_t kLargestResult = int64_t{16} << 20;
 
-/// Among the library's ops, the only real number that is not optional is attention's dropout.
+/// A graph would repeat the same numbers, so any op that is not known to draw none may.
 bool may_draw_random(const LibraryCall& call, const ProgramFacts& facts) {
-  if (call.op == "aten::randint_like") return true;  // The seed of generated kernels.
+  if (call.op.starts_with("aten::convolution")) return false;
+  if (!call.op.starts_with("aten::_scaled_dot_product_")) return true;
+  // Attention's dropout is its only real number that is not optional.
   return std::ranges::any_of(call.arguments, [&](const LibraryCall::Argument& argument) {
     const auto* scalar = std::get_if<ScalarRef>(&argument.value);
     return scalar != nullptr && scalar->type == ScalarRef::Type::Real && !argument.optional &&

@@ -28,7 +28,8 @@ class PartitionTest : public ProgramTest {
   void make_library_call(int index, double dropout = 0) {
     program.buffers[links[index + 1]].storage = Storage::Result;
     const ScalarRef rate{constant(sym::real_bits(dropout)), ScalarRef::Type::Real};
-    program.steps[index].action = LibraryCall{.arguments = {{whole(links[index])}, {rate}},
+    program.steps[index].action = LibraryCall{.op = "aten::_scaled_dot_product_flash_attention",
+                                              .arguments = {{whole(links[index])}, {rate}},
                                               .results = {BufferRef{links[index + 1]}}};
   }
 
@@ -77,6 +78,12 @@ TEST_F(PartitionTest, DropoutIsNeverRecorded) {
   make_library_call(4, 0.1);
   EXPECT_EQ(partition(), (Ranges{{0, 4}, {5, 10}}));
   EXPECT_EQ(partition({links[5]}), (Ranges{{0, 4}, {6, 10}}));
+}
+
+TEST_F(PartitionTest, DrawingASeedIsNeverRecorded) {
+  make_library_call(4);
+  std::get<LibraryCall>(program.steps[4].action).op = "aten::randint_like";
+  EXPECT_EQ(partition(), (Ranges{{0, 4}, {5, 10}}));
 }
 
 TEST_F(PartitionTest, AFallbackSplitsUnlessItIsDisabled) {
