@@ -64,6 +64,8 @@ class Contest:
     reference: Call | None = None
     # The relative error that is allowed. Unless it is 0, so is twice EAGER's.
     tolerance: float = 1e-4
+    # Limits of the hardware. They are timed beside the contenders, and have no result to check.
+    bounds: Mapping[str, Call] = field(default_factory=dict)
 
 
 def timed(
@@ -117,9 +119,10 @@ def compete(contest: Contest, settings: Settings) -> Result:
     """Times the contenders that are right. They take turns, so that all meet the same noise."""
     # The first calls compile, tune and record, and the later ones take other paths.
     failures = verify(contest, calls=4)
+    calls = {**contest.contenders, **contest.bounds}
     repeats = {
         name: math.ceil(settings.seconds_per_sample / _time(call, 2, settings))
-        for name, call in contest.contenders.items()
+        for name, call in calls.items()
         if name not in failures
     }
     result = Result({name: [] for name in repeats}, failures)
@@ -127,7 +130,7 @@ def compete(contest: Contest, settings: Settings) -> Result:
     gc.collect()
     for _ in range(settings.rounds):
         for name in order:
-            result.seconds[name].append(_time(contest.contenders[name], repeats[name], settings))
+            result.seconds[name].append(_time(calls[name], repeats[name], settings))
         order = order[1:] + order[:1]
     return result
 

@@ -82,8 +82,9 @@ void pack_across(Ty vector, int vectors, const Factor& x, Val lines, Val depth, 
   Code& code = to.code();
   const auto copy = [&](bool masked) {
     code.loop(code.index(0), depth, 1, [&](Val k) {
+      const Val start = x.at(0, k);
       for (int first = 0; first < vectors * vector.lanes; first += vector.lanes) {
-        const Val from = x.at(first, k);
+        const Val from = code.offset(start, first * vector.element_bytes());
         code.store(masked ? load_first(vector, from, lines - first) : code.load(vector, from),
                    code.offset(to, k * step_bytes + first * vector.element_bytes()));
       }
@@ -101,8 +102,18 @@ Vals line_starts(const Factor& x, Val first, int count, Val lines) {
 }  // namespace
 
 Val Factor::at(Operand line, Operand k) const {
-  return data.code().offset(data,
-                            (line_stride * line + depth_stride * k) * element.element_bytes());
+  Code& code = data.code();
+  const Val deep = depth_offsets ? code.load(kI64, from(0, k).depth_offsets) : depth_stride * k;
+  return code.offset(data, (line_stride * line + deep) * element.element_bytes());
+}
+
+Factor Factor::from(Operand line, Operand k) const {
+  Code& code = data.code();
+  Factor rest = *this;
+  rest.data = code.offset(data, (line_stride * line + depth_stride * k) * element.element_bytes());
+  if (depth_offsets)
+    rest.depth_offsets = code.offset(depth_offsets, code.index(kI64.element_bytes()) * k);
+  return rest;
 }
 
 Val first_lanes(Val count, int lanes) {

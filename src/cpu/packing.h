@@ -15,13 +15,13 @@ struct Factor {
   Val data;
   Val line_stride;
   Val depth_stride;
+  /// If it is set, the I64 offset of each step of the depth, whose stride is then 0.
+  Val depth_offsets = {};
 
   bool has_contiguous_lines() const { return depth_stride.known() == 1; }
   Val at(Operand line, Operand k) const;
   /// What follows that line and that depth.
-  Factor from(Operand line, Operand k) const {
-    return {element, at(line, k), line_stride, depth_stride};
-  }
+  Factor from(Operand line, Operand k) const;
 };
 
 /// Which of `lanes` lanes are among the first `count`.

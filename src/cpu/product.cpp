@@ -35,7 +35,8 @@ class BlockedProduct {
                      ? block.columns()
                      : kUnroll * ((block.columns() * bytes_ + kCacheLine - 1) / kCacheLine)) {
     const int64_t calls = (likely_rows + block.rows - 1) / block.rows;
-    prefetches_ = (streams_ + calls - 1) / calls;
+    // Offsets lead into a tile, which is in the cache.
+    prefetches_ = p.b.depth_offsets ? 0 : (streams_ + calls - 1) / calls;
   }
 
   Val scratch_elements() const { return (p_.rows + block_.rows + block_.columns()) * slab_; }
@@ -197,14 +198,19 @@ void emit_matrix_product(Context& context, const tile::Op& op) {
   const tile::Type& type = context.type(op.results[0]);
   const Ty element = register_type(type);
   const auto operand = [&](int i) { return context[op.operands[i]]; };
-  const MatrixProduct p{{element, operand(0), operand(1), operand(2)},
-                        {element, operand(3), operand(5), operand(4)},
+  const auto factor = [&](int data, int lines, int depth) -> Factor {
+    if (!context.type(op.operands[depth]).is_tile())
+      return {element, operand(data), operand(lines), operand(depth)};
+    return {element, operand(data), operand(lines), code.index(0), operand(depth)};
+  };
+  const MatrixProduct p{factor(0, 1, 2),
+                        factor(3, 5, 4),
                         context.length(type.shape[0]),
                         context.length(type.shape[1]),
                         operand(6),
                         context.allocate(op.results[0])};
-  for (const Factor& factor : {p.a, p.b}) {
-    TF_CHECK(factor.has_contiguous_lines() || factor.line_stride.known() == 1,
+  for (const Factor& x : {p.a, p.b}) {
+    TF_CHECK(x.has_contiguous_lines() || x.line_stride.known() == 1,
              "an operand of a Product has no stride that is the constant 1");
   }
   context[op.results[0]] = p.out;

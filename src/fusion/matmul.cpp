@@ -20,10 +20,9 @@ Exprs indices_of(const Nest& nest) {
 }
 
 /// Ends with the Store of the matmul's own result.
-Nest plain_nest(const graph::Graph& graph, const Node& node) {
-  const auto& matmul = std::get<graph::Matmul>(node.op);
-  const View& result = node.result();
-  const graph::Layout layout = batched(result.layout);
+Nest plain_nest(const graph::Graph& graph, const Contraction& matmul) {
+  const View& result = matmul.result;
+  const graph::Layout& layout = result.layout;
   Nest nest{.device = graph.tensors[result.tensor].device};
   for (const int id : {kBatch, kRow, kColumn}) nest.axes.push_back({id, layout.sizes[id]});
   const Exprs index = indices_of(nest);
@@ -38,9 +37,9 @@ Nest plain_nest(const graph::Graph& graph, const Node& node) {
     return add(Apply{ScalarOp::Mul, 1}, {x, scale});
   };
   int value = scaled(add(Load{result.tensor, layout.offset_of(index), 1}), matmul.alpha);
-  if (node.operands.size() > 2) {
-    const View& addend = node.operand(2);
-    const int loaded = add(Load{addend.tensor, batched(addend.layout).offset_of(index), 1});
+  if (matmul.addend) {
+    const View& addend = *matmul.addend;
+    const int loaded = add(Load{addend.tensor, addend.layout.offset_of(index), 1});
     value = add(Apply{ScalarOp::Add, 1}, {value, scaled(loaded, matmul.beta)});
   }
   add(Store{result.tensor, layout.offset_of(index), 1}, {value});
@@ -133,10 +132,10 @@ class MatmulFuser {
   }
 
   /// Returns whether the task has moved into a later one.
-  bool place(size_t position) {
+  bool place(size_t position, const Contraction& product) {
     Task& task = tasks_[position];
     const Node& node = graph_.nodes[task.node];
-    task.nest = plain_nest(graph_, node);
+    task.nest = plain_nest(graph_, product);
     const TensorId result = node.result().tensor;
     if (readers_[result].empty()) return false;
 
@@ -176,24 +175,14 @@ class MatmulFuser {
 
 }  // namespace
 
-graph::Layout batched(graph::Layout layout) {
-  if (layout.rank() == 2) {
-    layout.sizes.insert(layout.sizes.begin(), 1);
-    layout.strides.insert(layout.strides.begin(), 0);
-  }
-  return layout;
-}
-
 void fuse_matmuls(const graph::Graph& graph, std::vector<Task>& tasks,
-                  const std::function<bool(const Node&)>& is_generated) {
+                  const std::function<bool(const Contraction&)>& is_generated) {
   MatmulFuser fuser(graph, tasks);
   std::vector<bool> moved(tasks.size());
   // Of two matmuls that feed one kernel, the later one takes it, so that little is reordered.
   for (size_t i = tasks.size(); i-- > 0;) {
-    const Node& node = graph.nodes[tasks[i].node];
-    if (std::holds_alternative<graph::Matmul>(node.op) && is_generated(node)) {
-      moved[i] = fuser.place(i);
-    }
+    const auto product = contraction_of(graph.nodes[tasks[i].node]);
+    if (product && is_generated(*product)) moved[i] = fuser.place(i, *product);
   }
   std::vector<Task> kept;
   for (size_t i = 0; i < tasks.size(); ++i) {

@@ -85,8 +85,8 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   checkpoint("split reductions");
 
   std::vector<fusion::Task> tasks = fusion::fuse(*graph);
-  fusion::fuse_matmuls(*graph, tasks, [&](const graph::Node& node) {
-    return generates_matmul(*graph, node, options);
+  fusion::fuse_matmuls(*graph, tasks, [&](const fusion::Contraction& product) {
+    return generates_matmul(*graph, product, options);
   });
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
   fusion::merge_siblings(*graph, tasks);

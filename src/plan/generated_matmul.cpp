@@ -1,8 +1,8 @@
 #include "plan/generated_matmul.h"
 
 #include "cpu/compile.h"
-#include "fusion/matmul.h"
 #include "plan/steps.h"
+#include "schedule/attention.h"
 #include "schedule/matmul.h"
 
 namespace tilefuse::plan {
@@ -12,33 +12,64 @@ namespace {
 constexpr int64_t kProductsPerElement = 16;
 // Reading an operand from memory takes as long as this many more rows or columns of the other.
 constexpr int64_t kMemoryBoundSide = 4;
+// Patches beyond this are no longer in any cache when they are read.
+constexpr int64_t kMostPatchBytes = int64_t{8} << 20;
 
 // PyTorch's BLAS is MKL on x86, which is tuned for Intel's processors only. SSE4a tells AMD's.
 bool beats_library(const cpu::Target& target) { return target.has("sse4a") && target.has("avx2"); }
 
-}  // namespace
-
-bool generates_matmul(const graph::Graph& graph, const graph::Node& node, const Options& options) {
-  const graph::View& result = node.result();
-  return options.own_matmuls.value_or(beats_library(cpu::Target::host())) &&
-         !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
-         (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64) &&
-         !node.operand(0).layout.is_empty() && !node.operand(1).layout.is_empty();
+schedule::Processor processor_of(const Options& options) {
+  const cpu::Target target = cpu::Target::host();
+  return {target.vector_bytes(), target.vector_registers(), options.threads};
 }
 
-void add_generated_matmul(ProgramBuilder& builder, const graph::Node& node,
+bool can_generate(const graph::Graph& graph, const graph::View& result, const Options& options) {
+  return options.own_matmuls.value_or(beats_library(cpu::Target::host())) &&
+         !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
+         (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64);
+}
+
+sym::Expr work_of(const sym::Expr& batch, const sym::Expr& rows, const sym::Expr& columns,
+                  const sym::Expr& depth) {
+  return sym::floor_div(batch * (rows + kMemoryBoundSide) * (columns + kMemoryBoundSide) *
+                            (depth + kProductsPerElement),
+                        kProductsPerElement);
+}
+
+void add_launch(ProgramBuilder& builder, const schedule::Kernel& kernel, const sym::Expr& work,
+                runtime::Step step) {
+  add_scheduled_launch(builder, [kernel](bool) { return kernel; }, Device{}, work, std::move(step));
+}
+
+}  // namespace
+
+bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& product,
+                      const Options& options) {
+  return can_generate(graph, product.result, options) && !product.rows.view.layout.is_empty() &&
+         !product.columns.view.layout.is_empty() &&
+         schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
+}
+
+void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& product,
                           const fusion::Nest& nest, runtime::Step step) {
-  const cpu::Target target = cpu::Target::host();
-  const schedule::Kernel kernel = schedule::schedule_matmul(
-      builder.graph(), node, nest,
-      {target.vector_bytes(), target.vector_registers(), builder.options().threads});
-  const sym::Expr products = nest.axes[fusion::kBatch].extent *
-                             (nest.axes[fusion::kRow].extent + kMemoryBoundSide) *
-                             (nest.axes[fusion::kColumn].extent + kMemoryBoundSide) *
-                             (node.operand(0).layout.sizes.back() + kProductsPerElement);
-  add_scheduled_launch(
-      builder, [kernel](bool) { return kernel; }, nest.device,
-      sym::floor_div(products, kProductsPerElement), std::move(step));
+  const sym::Exprs& sizes = product.result.layout.sizes;
+  add_launch(
+      builder,
+      schedule::schedule_matmul(builder.graph(), product, nest, processor_of(builder.options())),
+      work_of(sizes[0], sizes[1], sizes[2], product.rows.view.layout.sizes[2]), std::move(step));
+}
+
+bool add_generated_attention(ProgramBuilder& builder, const graph::Node& node,
+                             const runtime::Step& step) {
+  const auto attention = fusion::attention_of(node);
+  if (!attention || !can_generate(builder.graph(), attention->result, builder.options()))
+    return false;
+  const sym::Exprs& sizes = attention->query.layout.sizes;
+  add_launch(
+      builder,
+      schedule::schedule_attention(builder.graph(), *attention, processor_of(builder.options())),
+      work_of(sizes[0] * sizes[1], sizes[2], attention->key.layout.sizes[2], 2 * sizes[3]), step);
+  return true;
 }
 
 }  // namespace tilefuse::plan

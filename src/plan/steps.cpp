@@ -57,6 +57,7 @@ class StepMaker {
             [](graph::Uninitialized) {},
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {
+              if (add_generated_attention(b_, node, step)) return;
               finish(op.draws_seed ? StepKind::Generated : StepKind::Library,
                      library_call(node, op));
             },
@@ -141,8 +142,8 @@ void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph
   for (const fusion::Task& task : tasks) {
     if (!task.nest) {
       maker.add(graph->nodes[task.node], describe(*graph, task));
-    } else if (std::holds_alternative<graph::Matmul>(graph->nodes[task.node].op)) {
-      add_generated_matmul(builder, graph->nodes[task.node], *task.nest, describe(*graph, task));
+    } else if (const auto product = fusion::contraction_of(graph->nodes[task.node])) {
+      add_generated_matmul(builder, *product, *task.nest, describe(*graph, task));
     } else if (task.nest->extent(/*reduced=*/false) != 0) {
       add_generated_launch(builder, graph, *task.nest, describe(*graph, task));
     }

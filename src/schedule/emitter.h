@@ -45,6 +45,8 @@ class Emitter {
   tile::Value value(int statement);
   tile::Value pointer(graph::TensorId tensor, DType dtype, const sym::Expr& offset);
   tile::Value index(const sym::Expr& expr) { return integer(expr, /*as_data=*/false); }
+  /// Null if it always holds.
+  tile::Value truth(const sym::Expr& condition);
   /// The ids of the axes that a statement's value varies along.
   const std::vector<int>& axes_of(int statement) const { return varies_[statement]; }
   const std::vector<int>& needs(int statement) const { return needs_[statement]; }
@@ -68,7 +70,6 @@ class Emitter {
   // In index_arithmetic.cpp.
   tile::Value integer(const sym::Expr& expr, bool as_data);
   tile::Value integer(const sym::Atom& atom, bool as_data);
-  tile::Value truth(const sym::Expr& condition);
   tile::Value test(const sym::Atom& atom, bool negated, bool as_data);
   tile::Value resize(tile::Value value, tile::Scalar to);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fusion/contraction.h"
 #include "schedule/schedule.h"
 
 namespace tilefuse::schedule {
@@ -11,8 +12,11 @@ struct Processor {
   int threads = 1;
 };
 
-/// A Matmul node, with the nest that `fusion::fuse_matmuls` gave it.
-Kernel schedule_matmul(const graph::Graph& graph, const graph::Node& node, const fusion::Nest& nest,
-                       const Processor& processor);
+/// A product, with the nest that `fusion::fuse_matmuls` gave it.
+Kernel schedule_matmul(const graph::Graph& graph, const fusion::Contraction& product,
+                       const fusion::Nest& nest, const Processor& processor);
+
+/// How much of a convolution's input each of that kernel's programs copies.
+int64_t likely_patch_bytes(const fusion::Contraction& product, const Processor& processor);
 
 }  // namespace tilefuse::schedule

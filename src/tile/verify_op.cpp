@@ -337,7 +337,11 @@ class OpChecker {
     require(holds_floats(out_[0]) && bit_width(scalar) >= 32 && out_[0].rank() == 2,
             "wrong result");
     for (size_t i = 0; i < in_.size(); ++i) {
-      require(in_[i] == (i == 0 || i == 3 ? pointer_to(scalar) : Type{Scalar::I64}), "wrong types");
+      const bool is_data = i == 0 || i == 3;
+      const bool may_be_tile = is_data || i == 2 || i == 4;
+      const Type single =
+          is_data && !in_[i].is_tile() ? pointer_to(scalar) : Type{is_data ? scalar : Scalar::I64};
+      require((may_be_tile ? in_[i].element() : in_[i]) == single, "wrong types");
     }
     for (const char* name : {"rows", "columns", "likelyRows"}) {
       require(attribute<int64_t>(name) > 0, "an attribute is out of range");

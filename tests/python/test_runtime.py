@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from own_matmuls import compile_with, run_recorded
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
-import tilefuse
 from tilefuse import _options
 from tilefuse._backend import compile_aten
 
@@ -124,10 +124,13 @@ def test_convolution_and_attention_train_as_library_steps():
 
     x, weights = torch.randn(2, 3, 8, 8), [torch.randn(4, 3, 3, 3), torch.randn(4)]
     weights = [weight.mul(0.1).requires_grad_() for weight in weights]
-    fast = torch.compile(step, backend="tilefuse", options={"strict": True})
-    ours, eager = (torch.autograd.grad(fn(x, *weights), weights) for fn in (fast, step))
+    fast = compile_with(step, own=False)
+    loss, steps = run_recorded(fast, x, *weights)
+    ours, backward = run_recorded(torch.autograd.grad, loss, weights)
+    eager = torch.autograd.grad(step(x, *weights), weights)
     torch.testing.assert_close(ours, eager, rtol=1e-4, atol=1e-4)
-    assert [s.kind for s in tilefuse.explain(step, x, *weights).steps].count("library") >= 2
+    kinds = [s.kind for s in steps + backward]
+    assert (kinds.count("library"), kinds.count("fallback")) == (4, 0)
 
 
 def test_many_threads_call_one_program():

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace tilefuse::fusion {
+
+/// How a convolution's filter moves along one axis of an image.
+struct Window {
+  sym::Expr length;         ///< Of the image.
+  sym::Expr memory_stride;  ///< Of the image.
+  sym::Expr taps;
+  sym::Expr positions;
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+
+  /// From the first tap to the last.
+  sym::Expr reach() const { return (taps - 1) * dilation; }
+};
+
+/// A matrix that is nowhere in memory. Its lines are the filter's positions, and its depth is the
+/// channels and taps under the filter, each in row-major order.
+struct Patches {
+  sym::Expr channels;
+  sym::Expr channel_stride;
+  Window down;
+  Window across;
+};
+
+/// One operand of a batch of matrix products.
+struct Factor {
+  /// Its axes are the batch, the result's rows or columns, and the depth. Of patches, it has only
+  /// the first stride.
+  graph::View view;
+  std::optional<Patches> patches = {};
+};
+
+/// result = alpha * rows @ columns + beta * addend. The result is contiguous, and has a batch axis.
+struct Contraction {
+  Factor rows;
+  Factor columns;
+  graph::View result;
+  std::optional<graph::View> addend = {};
+  double alpha = 1;
+  double beta = 1;
+};
+
+/// What a Matmul computes, or a convolution that can be run as one without changing any layout.
+std::optional<Contraction> contraction_of(const graph::Node& node);
+
+}  // namespace tilefuse::fusion

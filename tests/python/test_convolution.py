@@ -1,0 +1,95 @@
+"""Convolutions that run on the CPU's own matmul, and those that are left to the library."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from own_matmuls import assert_as_accurate, compile_with, run_recorded
+
+CONVOLUTION = "aten.convolution.default"
+
+
+def kinds(fn, *args):
+    got, steps = run_recorded(compile_with(fn), *args)
+    assert_as_accurate(got, fn, *args)
+    assert got.stride() == fn(*args).stride()
+    return [step.kind for step in steps if CONVOLUTION in step.ops]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_windows(seed):
+    rng = random.Random(seed)
+    taps, stride, padding, dilation = (
+        [rng.choice(options) for _ in range(2)]
+        for options in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [0, 0, 1, 4], [1, 1, 2, 3])
+    )
+    sizes = [
+        max((t - 1) * d + 1 - 2 * p, 1) + rng.choice([0, 1, 6, 19, 50])
+        for t, d, p in zip(taps, dilation, padding, strict=True)
+    ]
+    channels, filters = rng.choice([1, 3, 30]), rng.choice([1, 5, 16, 50])
+    # The image is cut out of NaNs, which padding must not read.
+    whole = torch.full((rng.choice([1, 2]), channels, sizes[0] + 2, sizes[1] + 2), torch.nan)
+    args = [whole[..., 1:-1, 1:-1].normal_(), torch.randn(filters, channels, *taps)]
+    args += [torch.randn(filters)] * (seed % 2)
+
+    def fn(x, w, b=None):
+        return F.conv2d(x, w, b, stride, padding, dilation)
+
+    assert kinds(fn, *args) == ["generated"]
+
+
+@pytest.mark.parametrize(("channels", "taps"), [(70, 3), (500, 1)])
+def test_many_filters_on_a_small_image(channels, taps):
+    def fn(x, w):
+        return F.conv2d(x, w, padding=taps // 2).relu()
+
+    args = torch.randn(2, channels, 5, 7), torch.randn(300, channels, taps, taps)
+    assert kinds(fn, *args) == ["generated"]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_pointwise(layout):
+    x = torch.randn(2, 20, 9, 11).to(memory_format=layout)
+    assert kinds(F.conv2d, x, torch.randn(30, 20, 1, 1), torch.randn(30)) == ["generated"]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, w: F.conv2d(x, w[:, :2], groups=2),
+        lambda x, w: F.conv_transpose2d(x, w),
+        lambda x, w: F.conv1d(x[..., 0], w[..., 0]),
+        lambda x, w: F.conv2d(x.contiguous(memory_format=torch.channels_last), w),
+    ],
+)
+def test_others_are_library_steps(fn):
+    assert kinds(fn, torch.randn(2, 4, 8, 8), torch.randn(4, 4, 3, 3)) == ["library"]
+
+
+def test_infinity_reaches_only_the_windows_that_cover_it():
+    def fn(x, w):
+        return F.conv2d(x, w, stride=2, padding=1)
+
+    x, w = torch.randn(1, 3, 12, 12), torch.randn(8, 3, 3, 3)
+    x[0, 1, 4, 11], x[0, 2, 11, 0] = torch.inf, torch.nan
+    torch.testing.assert_close(compile_with(fn)(x, w), fn(x, w), equal_nan=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_batch_norm_residual_and_activation_are_fused(dynamic):
+    conv, norm = torch.nn.Conv2d(6, 6, 3, padding=1), torch.nn.BatchNorm2d(6).eval()
+    for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        tensor.detach().uniform_(0.5, 2)
+
+    def block(x):
+        return (norm(conv(x)) + x).relu()
+
+    compiled = compile_with(block, dynamic=dynamic)
+    for sizes in [(2, 6, 10, 13), (3, 6, 45, 31), (2, 6, 2, 700)][: 3 if dynamic else 1]:
+        x = torch.randn(sizes)
+        with torch.no_grad():
+            got, steps = run_recorded(compiled, x)
+            torch.testing.assert_close(got, block(x))
+        assert {CONVOLUTION, "aten.relu.default"} <= set(steps[-1].ops)
