@@ -168,7 +168,13 @@ class Importer:
             for i, each in enumerate(schema.parameters)
         ]
         mutated = [a for a, each in zip(arguments, schema.parameters, strict=True) if each.mutated]
-        is_view = schema.may_be_view and _views(example, node.all_input_nodes[0].meta.get("val"))
+        is_view = False
+        if schema.may_be_view:
+            base = node.all_input_nodes[0].meta.get("val")
+            if isinstance(base, torch.Tensor) and _is_plain(base) and not _views(example, base):
+                # The partitioner merges equal nodes, and leaves views of the one that it drops.
+                example = tracing.trace_again(node)
+            is_view = _views(example, base)
         results = () if example is None else map_aggregate(example, self._result)
         flat = _ids(results)
         self.graph.add_call(self._op(schema, is_view), arguments, operands, _ids(mutated), flat)

@@ -239,6 +239,16 @@ def test_gradients(device):
     assert_close(got, want, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_nodes_that_the_partitioner_merged(dynamic, device):
+    def fn(x):
+        return x.sin().t().chunk(2)[1].unsqueeze(0).sum() * x.sin()[1:].sum()
+
+    x = torch.randn(4, 6, device=device, requires_grad=True)
+    f = compiled(fn, dynamic=dynamic, options={"strict": True})
+    assert_close(torch.autograd.grad(f(x), x), torch.autograd.grad(fn(x), x))
+
+
 def test_threads_share_one_compiled_function(device):
     def fn(x):
         return (x.exp() @ x.t()).softmax(-1) @ x

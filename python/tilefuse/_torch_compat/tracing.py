@@ -1,16 +1,19 @@
 """Dynamo and AOTAutograd, and what the graphs that they trace say about their ops and values."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
@@ -119,6 +122,18 @@ def is_effect_token(node: Node) -> bool:
         and user.args[0] is node
         for user in node.users
     )
+
+
+def trace_again(node: Node) -> Any:
+    """Renews the example of a node's result from those of its operands, and returns it."""
+    args, kwargs = map_arg((node.args, node.kwargs), lambda used: used.meta["val"])
+    assert callable(node.target)
+    with node.all_input_nodes[0].meta["val"].fake_mode, enable_python_dispatcher():
+        node.meta["val"] = node.target(*args, **kwargs)
+    for user in node.users:
+        if user.target is operator.getitem:
+            user.meta["val"] = node.meta["val"][user.args[1]]
+    return node.meta["val"]
 
 
 def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
