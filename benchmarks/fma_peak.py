@@ -39,7 +39,7 @@ def multiply_adds(count: int) -> Callable[[], None]:
     lanes = {"AVX512": 16, "AVX2": 8}.get(torch.backends.cpu.get_cpu_capability(), 4)
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "peak.so"
+        library = str(Path(folder) / "peak.so")
         flags = ["-O3", native, "-ffp-contract=fast", f"-DLANES={lanes}", f"-DSUMS={_SUMS}"]
         command = [
             os.environ.get("CC", "cc"),
@@ -52,7 +52,7 @@ def multiply_adds(count: int) -> Callable[[], None]:
             library,
         ]
         subprocess.run(command, input=_SOURCE, text=True, check=True)
-        spin = ctypes.CDLL(str(library)).spin
+        spin = ctypes.CDLL(library).spin
     spin.argtypes, spin.restype = [ctypes.c_long, ctypes.c_float], ctypes.c_float
 
     threads = torch.get_num_threads()

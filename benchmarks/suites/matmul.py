@@ -43,7 +43,7 @@ def convolution(channels: int, side: int, settings: Settings) -> Contest:
 def attention(tokens: int, causal: bool, settings: Settings) -> Contest:
     args = [torch.randn(1, tokens, 12, 64).transpose(1, 2) for _ in range(3)]
     return compiled(
-        lambda *xs: F.scaled_dot_product_attention(*xs, is_causal=causal), args, settings
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=causal), args, settings
     )
 
 
