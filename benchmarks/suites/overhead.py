@@ -1,10 +1,13 @@
 """Calls that compute next to nothing, so that the time is Dynamo's and the runtime's."""
 
-from functools import partial
+from functools import partial, reduce
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from benchmarks.harness import Contest, Settings, compiled, timed, variants
+from benchmarks.harness import OURS, Contest, Settings, compiled, timed, variants
+from tilefuse._backend import compile_aten
+from tilefuse._options import Options
 
 
 def tiny(settings: Settings) -> Contest:
@@ -24,4 +27,19 @@ def parameters(count: int, settings: Settings) -> Contest:
     return Contest({name: partial(fn, x) for name, fn in variants(add_all, settings).items()})
 
 
-BENCHMARKS = [timed("tiny", tiny), timed("300_parameters", partial(parameters, 300))]
+def intake(count: int, settings: Settings) -> Contest:
+    """The runtime alone, without Dynamo's guards: it takes in the tensors and adds them up."""
+    tensors = [torch.randn(8, device=settings.device) for _ in range(count)]
+
+    def add_all(*terms: torch.Tensor) -> list[torch.Tensor]:
+        return [reduce(torch.add, terms)]
+
+    run = compile_aten(make_fx(add_all, tracing_mode="fake")(*tensors), Options())
+    return Contest({"eager": partial(add_all, *tensors), OURS: lambda: run(tensors.copy())})
+
+
+BENCHMARKS = [
+    timed("tiny", tiny),
+    timed("300_parameters", partial(parameters, 300)),
+    timed("300_inputs_runtime_only", partial(intake, 300)),
+]

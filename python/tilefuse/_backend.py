@@ -67,7 +67,7 @@ def compile_aten(
             return executable(arguments)
         outputs, steps = executable.run_recorded(arguments)
         recording.steps.extend(steps)
-        return outputs
+        return list(outputs)
 
     return run
 

@@ -132,7 +132,7 @@ class Importer:
             container = self._values[node.all_input_nodes[0]]
             if not isinstance(container, ValueId):
                 return container[node.args[1]]
-        example = node.meta.get("val", node if node.users else None)
+        example: Any = node.meta.get("val", node if node.users else None)
         if tracing.computes_on_numbers(node) and node.target is not operator.getitem:
             try:
                 return self._value(example)
@@ -140,7 +140,7 @@ class Importer:
                 self._sizes.declare(example)
         return self._call(node, example)
 
-    def _result(self, example: Any) -> ValueId:
+    def _result(self, example: Any) -> Any:
         if isinstance(example, torch.Tensor) and _is_plain(example):
             for length in example.shape:
                 if isinstance(length, torch.SymInt) and tracing.depends_on_data(length):
@@ -154,7 +154,7 @@ class Importer:
         schema = self._schemas[node.target]
         operands: list[ValueId] = []
 
-        def operand(value: ValueId) -> _Operand:
+        def operand(value: Any) -> Any:
             operands.append(value)
             return _Operand(len(operands) - 1)
 

@@ -13,8 +13,8 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _SEED_LIMIT = 2**40
 
 # Only the core implements it, so it must appear only where the core will lower it.
-_library = torch.library.Library("tilefuse", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("tilefuse", "FRAGMENT")
+_library.define(
     "seeded_dropout(Tensor input, float p, bool? train, Tensor seed) -> (Tensor, Tensor)"
 )
 

@@ -110,7 +110,7 @@ def computes_on_numbers(node: Node) -> bool:
     if not isinstance(node.meta.get("val"), Symbolic | int | float):
         return False
     if isinstance(node.target, OpOverload):
-        return node.target.name().startswith("aten::sym_")
+        return str(node.target).startswith("aten.sym_")
     return not isinstance(node.target, HigherOrderOperator)
 
 
@@ -144,10 +144,14 @@ def expression_of(value: Symbolic) -> sympy.Basic:
     return value.node.expr
 
 
+def _shapes_of(value: Symbolic) -> Any:
+    return value.node.shape_env
+
+
 def depends_on_data(value: Symbolic) -> bool:
     """Whether it is a symbol that gets its value while the graph runs."""
     symbol = expression_of(value)
-    return bool(symbol.is_Symbol and value.node.shape_env.is_unbacked_symint(symbol))
+    return bool(symbol.is_Symbol and _shapes_of(value).is_unbacked_symint(symbol))
 
 
 @dataclass(frozen=True)
@@ -159,7 +163,7 @@ class SymbolFacts:
 
 def facts_of(symbol: sympy.Symbol, used_in: Symbolic) -> SymbolFacts:
     """What guards promise of a symbol. They promise nothing of one that depends on data."""
-    shapes = used_in.node.shape_env
+    shapes = _shapes_of(used_in)
     hints = shapes.backed_var_to_val
     if not symbol.is_integer or shapes.is_unbacked_symint(symbol) or symbol not in hints:
         return SymbolFacts()
