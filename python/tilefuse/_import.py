@@ -29,6 +29,7 @@ class _HostCall:
     target: Callable[..., Any]
     arguments: Any  # The positional and the keyword ones, with an _Operand for each value.
     result_count: int
+    is_one_value: bool  # Even if it turns out to be a tuple, since nothing was known of it.
 
 
 class Fallbacks:
@@ -43,6 +44,8 @@ class Fallbacks:
             call.arguments, lambda a: operands[a.position] if isinstance(a, _Operand) else a
         )
         results = call.target(*args, **kwargs)
+        if call.is_one_value:
+            return [results]
         return tracing.tree_leaves(results) if call.result_count else []
 
 
@@ -182,7 +185,9 @@ class Importer:
             site, pointers = kernel_ops.site_of(arguments[0])
             described = [(root, _DTYPES[dtype], rank) for root, dtype, rank in pointers]
             attach_launch(self.graph, len(self.fallbacks.calls), site, described)
-        self.fallbacks.calls.append(_HostCall(node.target, template, len(flat)))
+        self.fallbacks.calls.append(
+            _HostCall(node.target, template, len(flat), isinstance(results, ValueId))
+        )
         return self.graph.add_none() if example is None else results
 
     def _argument(self, value: Any) -> Any:
