@@ -76,4 +76,4 @@ def kinds_of_steps(function, *args, **settings):
 def launched(function, *args, **settings):
     """The names of the users' kernels that ran as steps."""
     steps = tilefuse.explain(function, *args, **settings).steps
-    return [step.name for step in steps if step.kind == "user"]
+    return [op for step in steps if step.kind == "user" for op in step.ops if "." not in op]

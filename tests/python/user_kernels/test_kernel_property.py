@@ -4,6 +4,7 @@ Values are small integers, so every result is exact. `TILEFUSE_TEST_KERNEL_PROGR
 programs are drawn, and a failure prints the program.
 """
 
+import copy
 import os
 import random
 
@@ -124,4 +125,7 @@ def test_a_random_program_matches_eager(device, seed):
     scope = dict(globals())
     exec(source, scope)
     through = compiled(scope["program"], dynamic=seed % 4 == 3)
-    assert_as_eager(scope["program"], *(draw_input(rng, device) for _ in range(3)), through=through)
+    inputs = [draw_input(rng, device) for _ in range(3)]
+    # Eager tuning restores only an argument's view, so it must be over before eager is compared.
+    scope["program"](*copy.deepcopy(inputs))
+    assert_as_eager(scope["program"], *inputs, through=through)

@@ -78,7 +78,7 @@ def test_the_decoder_as_one_graph(llamas, device, monkeypatch):
     with torch.autograd.set_multithreading_enabled(False):
         assert_same_training(eager, model, model, device)
 
-    kernels = " ".join(name for name, kind, *_ in recording.steps if kind == "user")
+    kernels = " ".join(op for _, kind, ops, *_ in recording.steps if kind == "user" for op in ops)
     for part in ("rms_norm_forward", "rms_norm_backward", "swiglu_forward", "swiglu_backward"):
         assert part in kernels
     assert "rope" in kernels
