@@ -55,6 +55,14 @@ class _RecordFactories(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+class _TorchWithLooseSizes:
+    """Stands for `torch`, whose own parser refuses proxies in a call such as `empty(m, n)`."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(torch, name)
+        return _as_one_node(value) if name in ("empty", "zeros", "ones", "rand", "randn") else value
+
+
 def _launcher_of(kernel: Any) -> Callable[..., None]:
     """The target of the kernel's nodes. It is the same each time, so that patterns match it."""
 
@@ -149,16 +157,19 @@ def _tracing(tracer: _Tracer, scopes: list[dict[str, Any]]) -> Iterator[None]:
             for name in set(_BUILTINS) - scope.keys():
                 scope[name] = _as_one_node(getattr(builtins, name))
                 stack.callback(scope.pop, name)
+            if scope.get("torch") is torch:
+                scope["torch"] = _TorchWithLooseSizes()
+                stack.callback(scope.update, torch=torch)
         stack.enter_context(wrap_triton.switched_off())
         stack.enter_context(_RecordFactories())
         yield
 
 
-def _scope_that_used_a_builtin(error: Exception) -> dict[str, Any] | None:
-    """The globals of the user's function that `error` came from, if it may have called one."""
+def _scope_of(error: Exception) -> dict[str, Any] | None:
+    """The globals of the user's function that `error` came from, if changing them could help."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "tilefuse"):
-            return frame.f_globals if set(_BUILTINS) & set(frame.f_code.co_names) else None
+            return frame.f_globals if {*_BUILTINS, "torch"} & set(frame.f_code.co_names) else None
     return None
 
 
@@ -175,9 +186,9 @@ def symbolic_trace(
         try:
             with _tracing(tracer, scopes):
                 graph = tracer.trace(root, concrete_args)
-        except (TraceError, RuntimeError) as error:
-            # Builtins can be replaced safely only for one module at a time, and this shows which.
-            scope = _scope_that_used_a_builtin(error)
+        except (TraceError, RuntimeError, TypeError) as error:
+            # Such names can be replaced safely only for one module at a time, and this shows which.
+            scope = _scope_of(error)
             if scope is None or any(scope is tried for tried in scopes):
                 raise
             scopes.append(scope)

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import sys
 
 import pytest
 import torch
@@ -44,7 +45,7 @@ def add_as_people_write_it(x, y):
     def grid(meta, least=rows // rows):
         return (max(blocks(meta["BLOCK"]), least) if meta["n"] else 0,)
 
-    twice = torch.empty_like(out)
+    twice = torch.empty(rows, columns, device=x.device)
     sized_add_kernel[grid](out, out, twice)
     return twice
 
@@ -55,7 +56,7 @@ def test_assertions_builtins_heuristics_and_closures_are_traced(device):
     assert_close((module(x, x), compiled(module)(x, x)), (x * 4, x * 4))
     with pytest.raises(AssertionError, match=r"x\.shape == y\.shape"):
         module(x, x[:2])
-    assert "min" not in globals()
+    assert "min" not in globals() and torch is sys.modules["torch"]
 
 
 def test_control_flow_on_a_tensor_is_still_refused(device):

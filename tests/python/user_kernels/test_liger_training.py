@@ -64,14 +64,14 @@ def test_the_model_as_liger_patches_it(llamas, device):
     assert_same_training(eager, model, torch.compile(model, backend="tilefuse"), device)
 
 
+# Where the `kernels` package is installed, each attention layer sets a context variable.
+@torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True)
 def test_the_decoder_as_one_graph(llamas, device, monkeypatch):
     # Liger's own way to this function forbids compiling, which would break the graph.
     monkeypatch.setattr(
         modeling_llama, "apply_rotary_pos_emb", lambda *args: LigerRopeFunction.apply(*args)
     )
     eager, model = llamas
-    # Where the `kernels` package is installed, each attention layer sets a context variable.
-    monkeypatch.setattr(torch._dynamo.config, "skip_fwd_side_effects_in_bwd_under_checkpoint", True)
     model.model.compile(backend="tilefuse", fullgraph=True)
     # On the calling thread, the backward pass is recorded too.
     monkeypatch.setattr(recording, "steps", [])
