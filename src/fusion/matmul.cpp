@@ -141,6 +141,7 @@ class MatmulFuser {
 
     Task& reader = tasks_[readers_[result].front()];
     if (graph_.nodes[reader.node].loop() == nullptr || !can_wait(node, reader.node)) return false;
+    if (feeds_user_kernel(reader)) return false;
     const auto epilogue = over_axes_of(*task.nest, *reader.nest);
     if (!epilogue) return false;
     append_epilogue(*task.nest, *epilogue,
@@ -153,6 +154,13 @@ class MatmulFuser {
   }
 
  private:
+  /// Such a task is left for the kernel to take in, which also spares it a load.
+  bool feeds_user_kernel(const Task& task) const {
+    const int next = facts_[graph_.nodes[task.node].result().tensor].needed_at;
+    return next < graph_.nodes.size() &&
+           std::holds_alternative<graph::UserKernel>(graph_.nodes[next].op);
+  }
+
   /// Whether the matmul can run as part of the node at `position`.
   bool can_wait(const Node& matmul, int position) const {
     // Past the wait for a collective, it would no longer overlap that collective.

@@ -11,6 +11,7 @@
 #include "plan/kernel_compiler.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
+#include "splice/splice.h"
 
 namespace tilefuse::plan {
 namespace {
@@ -59,6 +60,28 @@ class Variants final : public runtime::Specializer {
   std::map<int, std::shared_ptr<LaunchSource>> sources_;
 };
 
+// No kernel moves past a user's, so each stretch between two of those is merged by itself.
+void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks) {
+  std::vector<splice::Task> merged;
+  std::vector<fusion::Task> stretch;
+  const auto end_stretch = [&] {
+    fusion::merge_siblings(graph, stretch);
+    for (fusion::Task& task : stretch) merged.push_back({std::move(task)});
+    stretch.clear();
+  };
+  for (splice::Task& task : tasks) {
+    if (task.enabled == 1 &&
+        !std::holds_alternative<graph::UserKernel>(graph.nodes[task.work.node].op)) {
+      stretch.push_back(std::move(task.work));
+      continue;
+    }
+    end_stretch();
+    merged.push_back(std::move(task));
+  }
+  end_stretch();
+  tasks = std::move(merged);
+}
+
 }  // namespace
 
 Compiled compile(const graph::source::Graph& source, const Options& options,
@@ -88,14 +111,16 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   fusion::fuse_matmuls(*graph, tasks, [&](const fusion::Contraction& product) {
     return generates_matmul(*graph, product, options);
   });
+  std::vector<splice::Task> spliced =
+      splice::splice(*graph, std::move(tasks), options.kernel_fusion);
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
-  fusion::merge_siblings(*graph, tasks);
-  for (const fusion::Task& task : tasks) {
-    if (options.observe && task.nest) options.observe("fuse", cat(*task.nest));
+  merge_siblings(*graph, spliced);
+  for (const splice::Task& task : spliced) {
+    if (options.observe && task.work.nest) options.observe("fuse", cat(*task.work.nest));
   }
 
   ProgramBuilder builder(*graph, options);
-  add_steps(builder, graph, tasks);
+  add_steps(builder, graph, spliced);
   runtime::Program program = builder.finish();
 
   // Last and all at once, so that equal kernels compile once and the others side by side.

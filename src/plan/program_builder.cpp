@@ -37,7 +37,9 @@ runtime::BufferId ProgramBuilder::buffer(graph::TensorId tensor) {
                                 .strides = tape_.slots(layout.strides),
                                 .bytes = slot(layout.span() * size_of(layout.dtype)),
                                 .first_step = step});
+    used_if_.push_back(condition_);
   }
+  if (used_if_[*buffers_[memory]] != condition_) used_if_[*buffers_[memory]] = 1;
   program_.buffers[*buffers_[memory]].last_step = step;
   return *buffers_[memory];
 }
@@ -85,16 +87,34 @@ runtime::Binding ProgramBuilder::binding(const graph::Value& value, Storage stor
       value);
 }
 
-void ProgramBuilder::add_step(runtime::Step step) { program_.steps.push_back(std::move(step)); }
+void ProgramBuilder::add_tiling(sym::Tiling tiling, const sym::Exprs& inputs,
+                                const sym::Expr& symbol) {
+  program_.tilings.push_back({std::move(tiling), tape_.slots(inputs), slot(symbol)});
+}
+
+void ProgramBuilder::add_step(runtime::Step step) {
+  if (condition_ != 1) step.enabled = slot(condition_);
+  program_.steps.push_back(std::move(step));
+}
 
 void ProgramBuilder::add_launch(runtime::Step step, PlannedLaunch launch) {
   launch.step = static_cast<int>(program_.steps.size());
+  // A step that is unlikely to run is compiled if it ever does.
+  if (condition_.hint() == 0) launch.expected.clear();
   launches_.push_back(std::move(launch));
   add_step(std::move(step));
 }
 
 runtime::Program ProgramBuilder::finish() {
   for (const graph::Value& value : graph_.outputs) program_.outputs.push_back(operand(value));
+  // What only steps that do not run would use takes no memory.
+  for (graph::TensorId memory = 0; memory < buffers_.size(); ++memory) {
+    if (!buffers_[memory] || used_if_[*buffers_[memory]] == 1) continue;
+    runtime::Buffer& buffer = program_.buffers[*buffers_[memory]];
+    if (buffer.storage != Storage::Workspace) continue;
+    const graph::Layout& layout = graph_.tensors[memory].layout;
+    buffer.bytes = slot(layout.span() * size_of(layout.dtype) * used_if_[*buffers_[memory]]);
+  }
   program_.tape = tape_.tape();
   return std::move(program_);
 }

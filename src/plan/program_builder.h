@@ -38,6 +38,10 @@ class ProgramBuilder {
   /// A value that the host provides.
   runtime::Binding binding(const graph::Value& value, runtime::Storage storage);
 
+  /// The steps that are added from now on run only where this holds.
+  void set_condition(sym::Expr condition) { condition_ = std::move(condition); }
+  void add_tiling(sym::Tiling tiling, const sym::Exprs& inputs, const sym::Expr& symbol);
+
   void add_step(runtime::Step step);
   /// Adds a step whose action is a Launch.
   void add_launch(runtime::Step step, PlannedLaunch launch);
@@ -53,6 +57,8 @@ class ProgramBuilder {
   sym::TapeBuilder tape_;
   std::vector<std::optional<runtime::BufferId>> buffers_;  // By tensor.
   std::vector<PlannedLaunch> launches_;
+  sym::Expr condition_ = 1;
+  sym::Exprs used_if_;  // By buffer.
 };
 
 }  // namespace tilefuse::plan

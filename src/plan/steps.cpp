@@ -137,15 +137,21 @@ class StepMaker {
 }  // namespace
 
 void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
-               const std::vector<fusion::Task>& tasks) {
+               const std::vector<splice::Task>& tasks) {
   StepMaker maker(builder);
-  for (const fusion::Task& task : tasks) {
+  for (const auto& [task, fused, enabled, checks, unfused] : tasks) {
+    for (const splice::TilingCheck& check : checks) {
+      builder.add_tiling(check.tiling, check.inputs, check.symbol);
+    }
+    builder.set_condition(enabled);
+    Step step = describe(*graph, task);
+    step.unfused = unfused;
     if (!task.nest) {
-      maker.add(graph->nodes[task.node], describe(*graph, task));
+      maker.add(fused ? *fused : graph->nodes[task.node], std::move(step));
     } else if (const auto product = fusion::contraction_of(graph->nodes[task.node])) {
-      add_generated_matmul(builder, *product, *task.nest, describe(*graph, task));
+      add_generated_matmul(builder, *product, *task.nest, std::move(step));
     } else if (task.nest->extent(/*reduced=*/false) != 0) {
-      add_generated_launch(builder, graph, *task.nest, describe(*graph, task));
+      add_generated_launch(builder, graph, *task.nest, std::move(step));
     }
   }
 }

@@ -4,15 +4,15 @@
 #include <memory>
 #include <vector>
 
-#include "fusion/fuse.h"
 #include "plan/program_builder.h"
 #include "schedule/schedule.h"
+#include "splice/splice.h"
 
 namespace tilefuse::plan {
 
 /// Adds the step that runs each task. Variants that are made later hold on to the graph.
 void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
-               const std::vector<fusion::Task>& tasks);
+               const std::vector<splice::Task>& tasks);
 
 /// Completes `step` as the launch of a kernel that is generated from `nest`, and adds it.
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
