@@ -53,7 +53,7 @@ void emit_block(const Product& p, const RegisterBlock& block, Val row, Val colum
   const int bytes = block.vector.element_bytes();
   const Val corner = (row * p.columns + column) * bytes;
   const auto at = [&](Val matrix, int r, int v) {
-    return code.offset(code.offset(matrix, corner), (r * p.columns + v * lanes) * bytes);
+    return code.offset(code.offset(matrix, corner), (r * p.columns + int64_t{v} * lanes) * bytes);
   };
 
   Accumulators sums(block.rows);

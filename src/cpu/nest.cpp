@@ -86,7 +86,7 @@ Widths choose_widths(Context& context, const Nest& nest) {
   int lanes = context.code.target().vector_bytes() / 4;
   if (const tile::Dim length = nest.shape.back(); !tile::is_dynamic(length)) {
     lanes = static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(length)));
-    while (vectors > 1 && lanes * vectors > length) vectors /= 2;
+    while (vectors > 1 && int64_t{lanes} * vectors > length) vectors /= 2;
   }
   return {lanes, lanes * vectors};
 }

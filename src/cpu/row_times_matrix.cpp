@@ -51,6 +51,7 @@ void emit_dot_products(const MatrixProduct& p, Ty vector) {
     }
     code.loop(code.index(0), p.depth, slab, [&](Val begin) {
       std::vector<Variable> sums;
+      sums.reserve(kStreams);
       for (int i = 0; i < kStreams; ++i) sums.emplace_back(code.zero(vector));
       for_each_vector(begin, min(begin + slab, p.depth), vector, [&](Val k, const auto& load, Val) {
         const Val left = load(p.a.at(0, k));

@@ -43,7 +43,7 @@ T read_at(std::string_view bytes, uint64_t offset) {
 
 template <typename T>
 void write_at(std::byte* place, T value) {
-  std::memcpy(place, &value, sizeof(T));
+  std::memcpy(place, static_cast<const void*>(&value), sizeof(T));
 }
 
 /// Reads an object's tables, checking each offset.

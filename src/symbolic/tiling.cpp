@@ -98,8 +98,9 @@ class Corners {
     if (axis < strides_.size()) {
       add(corner, sign, axis + 1);
       add(corner + counts_[axis] * strides_[axis], -sign, axis + 1);
-    } else if ((weights_[corner] += sign) == 0) {
-      weights_.erase(corner);
+    } else {
+      const int64_t weight = weights_[corner] += sign;
+      if (weight == 0) weights_.erase(corner);
     }
   }
 

@@ -194,6 +194,7 @@ Region Builder::region(const std::vector<Type>& args, const Body& body, OpKind t
 
 Region Builder::combiner(const Values& operands, const Body& combine) {
   std::vector<Type> args;
+  args.reserve(2 * operands.size());
   for (size_t i = 0; i < 2 * operands.size(); ++i) {
     args.push_back(type(operands[i % operands.size()]).element());
   }

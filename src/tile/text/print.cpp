@@ -165,8 +165,10 @@ class FunctionPrinter {
 
   std::string initializers(ValueSpan args, ValueSpan values) {
     std::vector<std::string> pairs;
-    for (size_t i = 0; i < args.size(); ++i)
+    pairs.reserve(args.size());
+    for (size_t i = 0; i < args.size(); ++i) {
       pairs.push_back(cat(name(args[i]), " = ", name(values[i])));
+    }
     return cat("(", join(pairs), ")");
   }
 
