@@ -59,7 +59,7 @@ def contest(chain: Callable[..., Tensor], is_large: bool, settings: Settings) ->
     forms = variants(chain, settings)
     forms["unfused"] = torch.compile(chain, backend="tilefuse", options={"kernel_fusion": False})
     calls = {name: partial(form, *args) for name, form in forms.items()}
-    expected = calls[EAGER]()
+    expected: Tensor = calls[EAGER]()
 
     def one_pass() -> Tensor:
         """Reads and writes as much as a chain must. It is here for its time alone."""

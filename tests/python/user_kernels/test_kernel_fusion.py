@@ -49,10 +49,10 @@ def matmul_kernel(a, b, c, m, n, k, BLOCK: tl.constexpr, GROUP: tl.constexpr):
     tl.store(c + rows[:, None] * n + columns[None, :], total, inside)
 
 
-def matmul(a, b, most_programs=1 << 20):
+def matmul(a, b, programs=None):
     (m, k), n = a.shape, b.shape[1]
     c = a.new_full((m, n), 7)
-    programs = torch.sym_min(triton.cdiv(m, 16) * triton.cdiv(n, 16), most_programs)
+    programs = triton.cdiv(m, 16) * triton.cdiv(n, 16) if programs is None else programs
     matmul_kernel[(programs,)](a, b, c, m, n, k, BLOCK=16, GROUP=2)
     return c
 
@@ -111,7 +111,7 @@ def test_sizes_that_defeat_the_proof_run_the_steps_apart(ran, randn):
     def short_grids(x):
         out = torch.full_like(x, 3)
         add_kernel[(4,)](x, x, out, x.numel(), BLOCK=64)
-        return out + 1, matmul(x, x.t().contiguous(), most_programs=4).relu()
+        return out + 1, matmul(x, x.t().contiguous(), programs=4).relu()
 
     through = compiled(short_grids, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):

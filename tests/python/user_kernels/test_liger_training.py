@@ -82,3 +82,5 @@ def test_the_decoder_as_one_graph(llamas, device, monkeypatch):
     for part in ("rms_norm_forward", "rms_norm_backward", "swiglu_forward", "swiglu_backward"):
         assert part in kernels
     assert "rope" in kernels
+    norms = [ops for name, _, ops, *_ in recording.steps if "rms_norm_forward" in name]
+    assert any("aten.add.Tensor" in ops for ops in norms), norms
