@@ -16,7 +16,7 @@ def header(settings: Settings) -> str:
         f"{_hardware(settings.device)}; {versions}\n"
         "Times are medians. A speed-up is the contender's time over Tilefuse's in the same round:\n"
         "its median, then its quartiles. Above 1, Tilefuse is faster.\n\n"
-        f"{'benchmark':<30}{'contender':<18}{'time':>10}  speed-up"
+        f"{'benchmark':<40}{'contender':<18}{'time':>10}  speed-up"
     )
 
 

@@ -89,7 +89,7 @@ std::vector<int> likely_order(const Layout& layout) {
 }
 
 std::optional<Exprs> locate(const Layout& view, const Layout& base) {
-  const Exprs index = sym::indices(view.sizes);
+  Exprs index = sym::indices(view.sizes);
   if (same_places(view, base)) return index;
   const auto order = dense_order(base);
   if (!order || view.dtype != base.dtype) return std::nullopt;

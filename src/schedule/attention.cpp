@@ -157,7 +157,10 @@ class AttentionEmitter : public ProductEmitter {
   }
 
   void write(const View& view, const sym::Exprs& at, Value x) {
-    b().store(pointer(view.tensor, dtype_, view.layout.offset_of(at)), x);
+    // PyTorch 2.11 plans float32 for the logarithms of the sums, whatever the operands are.
+    const DType stored = view.layout.dtype;
+    const Value converted = emit_cast(b(), x, dtype_, stored);
+    b().store(pointer(view.tensor, stored, view.layout.offset_of(at)), converted);
   }
 
   const Attention& attention_;

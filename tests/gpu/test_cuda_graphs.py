@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+import torch._functorch.config
 import torch.nn.functional as F
 from torch import nn
 

@@ -97,7 +97,8 @@ class Program:
                 self.shape.pop(0)
             draw.shuffle(self.shape)
         self.input_count = draw.randint(1, 3)
-        self.values = {f"x{i}": x for i, x in enumerate(self.inputs())}
+        # Lines are tried on the CPU, where a bad one raises and does no more harm.
+        self.values = {f"x{i}": x for i, x in enumerate(self.inputs(device="cpu"))}
         self.inexact = set()  # Storages.
         self.lines = []
         wanted = draw.randint(2, 14)
@@ -107,7 +108,7 @@ class Program:
         names = list(self.values)
         self.outputs = sorted({names[-1], *draw.choices(names, k=draw.randint(0, 3))})
 
-    def inputs(self, growth=0):
+    def inputs(self, growth=0, device=None):
         draw = random.Random(self.seed)
         generator = torch.Generator().manual_seed(self.seed)
         tensors = []
@@ -119,7 +120,7 @@ class Program:
             gap = draw.choice([0, 0, 0, 1])
             dtype = draw.choice(FLOATS + INTEGERS[:3])
             x = torch.randint(-3, 4, [shape[k] + gap for k in order], generator=generator)
-            x = x.to(self.device, dtype)[tuple(slice(gap, None) for _ in order)]
+            x = x.to(device or self.device, dtype)[tuple(slice(gap, None) for _ in order)]
             x = x.permute([order.index(k) for k in range(len(shape))])
             tensors.append(x if draw.random() < 0.4 else x.contiguous())
         return tensors
@@ -179,9 +180,11 @@ class Program:
         for growth in (0, 4) if self.dynamic else (0,):
             expected_inputs, inputs = self.inputs(growth), self.inputs(growth)
             try:
+                eager(*self.inputs(growth, device="cpu"))
                 expected = eager(*expected_inputs) + expected_inputs
             except (RuntimeError, IndexError):
-                assert growth, "it ran when it was drawn"
+                # Other sizes may not suit it, and a GPU lacks some ops, such as an integer matmul.
+                assert growth or self.device != "cpu", "it ran when it was drawn"
                 return
             actual = compiled(*inputs) + inputs
             names = self.outputs + [f"x{i}" for i in range(self.input_count)]

@@ -24,6 +24,7 @@ def test_gpu_schedules_agree_with_eager_on_the_cpu(first):
 @pytest.mark.parametrize("architecture, first", [(80, 250), (90, 260)])
 def test_triton_compiles_the_gpu_schedules(architecture, first, tmp_path):
     for seed in range(first, first + 10):
+        torch._dynamo.reset()
         program = Program(seed, "cpu")
         torch.compile(
             program.function(),

@@ -110,7 +110,7 @@ Results distances(const Call& c) {
 // The pairs of rows (i, j) with i < j, in order. Row i's pairs begin at i * (2n - i - 1) / 2.
 Results distances_within(const Call& c) {
   const Val x = converted(c);
-  const Expr n = x.size(0);
+  const Expr& n = x.size(0);
   const Exprs sizes = {c.result().sizes[0], x.size(1)};
   decline_if(!sym::prove_less(1, n), "it may have no pairs");
   const Val k = c.b.generate({sizes[0], 1}, DType::F64, [](const Exprs& i) { return i[0]; });

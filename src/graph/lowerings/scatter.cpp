@@ -72,7 +72,7 @@ Val reduce_into(const Call& c, Val x, const Writes& writes) {
     const Writes reset = constant(writes, c.b.scalar(identity_of(op, x.dtype()), x.dtype()));
     x = c.b.scatter(working_copy(x, true), reset.values, reset.indexers, reset.at);
   }
-  const Val total = write(c, x, writes, op);
+  Val total = write(c, x, writes, op);
   if (name != "mean") return total;
 
   decline_if(total.dtype() == DType::Bool, "it averages bools");
