@@ -59,6 +59,13 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def _symbolic_in(example: Any) -> list[tracing.Symbolic]:
+    """Itself, or its sizes and strides, as far as they are not known until the program runs."""
+    is_tensor = isinstance(example, torch.Tensor) and _is_plain(example)
+    numbers = [*example.shape, *example.stride()] if is_tensor else [example]
+    return [number for number in numbers if isinstance(number, tracing.Symbolic)]
+
+
 def _views(results: Any, base: Any) -> bool:
     return all(
         isinstance(tensor, torch.Tensor)
@@ -80,6 +87,8 @@ class Importer:
         self._values: dict[Node, Any] = {}  # A ValueId, or lists and tuples of them.
         self._constant_ids: list[ValueId] = []
 
+        examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        self._sizes.declare_inputs([number for each in examples for number in _symbolic_in(each)])
         inputs = []
         for node in module.graph.nodes:
             if node.op == "placeholder":
@@ -148,6 +157,8 @@ class Importer:
             for length in example.shape:
                 if isinstance(length, torch.SymInt) and tracing.depends_on_data(length):
                     self._sizes.declare(length, least=0)
+        elif isinstance(example, torch.SymBool):
+            self._sizes.declare_truth(example)
         return self._value(example)
 
     def _call(self, node: Node, example: Any) -> Any:

@@ -63,7 +63,7 @@ class Report:
 
 
 def _summary(ops: tuple[str, ...]) -> str:
-    counts = Counter(op.split(".")[1] if op.startswith("aten.") else op for op in ops)
+    counts = Counter(op.split(".")[1] if op.startswith(("aten.", "prims.")) else op for op in ops)
     return ", ".join(op if count == 1 else f"{op} x{count}" for op, count in counts.items())
 
 

@@ -1,7 +1,7 @@
 """Translates PyTorch's symbolic numbers into the core's expressions."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sympy
 
@@ -98,6 +98,29 @@ class Sizes:
         if expression not in self._known:
             self._known[expression] = self._symbol(tracing.SymbolFacts(least))
 
+    def declare_truth(self, value: tracing.Symbolic) -> None:
+        """Makes one symbol of a truth value that depends on data and of the bit that holds it."""
+        bit = tracing.bit_of(value)
+        if bit is not None and bit not in self._known:
+            self._known[bit] = self._symbol(tracing.SymbolFacts(0, 1))
+            self._known[tracing.expression_of(value)] = self._known[bit]
+
+    def declare_inputs(self, values: Sequence[tracing.Symbolic]) -> None:
+        """Makes a symbol of each number in the inputs that cannot be computed from the others.
+
+        A backward graph is handed such numbers by its forward graph.
+        """
+        for value in values:
+            self.declare_truth(value)
+        given = {*map(tracing.expression_of, values), *self._known}
+        for value in values:
+            if not tracing.expression_of(value).free_symbols <= given:
+                self.declare(value)
+            try:
+                self(value)
+            except UntranslatableError:
+                self.declare(value)
+
     def _symbol(self, facts: tracing.SymbolFacts) -> Expr:
         self._symbols += 1
         hint = _UNKNOWN_HINT if facts.hint is None else facts.hint
@@ -126,6 +149,9 @@ class Sizes:
             return _call(_OF_ONE_REAL[name], self._as_real(arguments[0]))
         if name == "ToFloat":
             return self._as_real(arguments[0])
+        if name == "Abs" and not _is_real(arguments[0]):
+            value = self._translate(arguments[0])
+            return _call("max", value, _difference(Expr(0), value))
         if name == "Not":
             return _call("iszero", self._translate(arguments[0]))
         if _is_real(expression):

@@ -154,6 +154,37 @@ def test_sizes_that_depend_on_data(device):
             assert_close(f(x.to(device)), fn(x.to(device)))
 
 
+def test_truth_values_that_depend_on_data(device):
+    def fn(x):
+        found = (x > 0).any().item()
+        return x.sin() * found, found, torch.sym_not(found)
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        f = compiled(fn)
+        for values in ([1.0, 2.0], [-1.0, -2.0], [-1.0, 2.0]):
+            x = torch.tensor(values, device=device, requires_grad=True)
+            actual, expected = f(x), fn(x)
+            assert_close(actual, expected)
+            assert_close(*(torch.autograd.grad(y[0].sum(), x) for y in (actual, expected)))
+
+
+@pytest.mark.parametrize(
+    ("amount", "strict"),
+    [(lambda n: abs(n - 9), True), (lambda n: int(math.tanh(n / 9) * 8), False)],
+    ids=["translated", "computed by Python"],
+)
+def test_size_arithmetic_reaches_the_backward_pass(amount, strict, device):
+    def fn(x):
+        return F.pad(x.sin() * amount(len(x)), (0, amount(len(x)))).softmax(-1)
+
+    f = compiled(fn, dynamic=True, options={"strict": strict})
+    for shape in [(7, 5), (12, 3)]:
+        x = torch.randn(shape, device=device, requires_grad=True)
+        actual, expected = f(x), fn(x)
+        assert_close(actual, expected)
+        assert_close(*(torch.autograd.grad(y[:, 0].sum(), x) for y in (actual, expected)))
+
+
 def test_failed_check_on_data_raises(device):
     def fn(x):
         n = x.sum().item()
@@ -165,6 +196,19 @@ def test_failed_check_on_data_raises(device):
         assert f(torch.tensor([1, 2], device=device)).tolist() == [1, 1, 1]
         with pytest.raises(RuntimeError, match=">= 2"):
             f(torch.tensor([1, -2], device=device))
+
+
+def test_check_that_fixes_a_value_is_still_made(device):
+    def fn(x):
+        n = x.sum().item()
+        torch._check(n == 4)
+        return x.new_ones(n)
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        f = compiled(fn)
+        assert f(torch.tensor([1, 3], device=device)).tolist() == [1, 1, 1, 1]
+        with pytest.raises(RuntimeError, match="4"):
+            f(torch.tensor([1, 1], device=device))
 
 
 def test_outputs_have_eagers_strides_and_aliases(device):

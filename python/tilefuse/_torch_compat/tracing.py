@@ -154,6 +154,17 @@ def depends_on_data(value: Symbolic) -> bool:
     return bool(symbol.is_Symbol and _shapes_of(value).is_unbacked_symint(symbol))
 
 
+def bit_of(value: Symbolic) -> sympy.Symbol | None:
+    """A truth value that is read from data is written `u == 1`. This gives that `u`."""
+    test = expression_of(value)
+    if not isinstance(test, sympy.Eq) or not test.lhs.is_Symbol or test.rhs != 1:
+        return None
+    shapes = _shapes_of(value)
+    bounds = shapes.var_to_range[test.lhs]
+    is_bit = shapes.is_unbacked_symint(test.lhs) and (bounds.lower, bounds.upper) == (0, 1)
+    return test.lhs if is_bit else None
+
+
 @dataclass(frozen=True)
 class SymbolFacts:
     least: int | None = None

@@ -8,9 +8,11 @@ namespace {
 Results item(const Call& c) {
   const auto* result = std::get_if<Scalar>(&c.result_type(0));
   decline_if(result == nullptr, "its result is not a number");
-  // PyTorch may know the value already.
+  // PyTorch may know the value already. It knows an integer from a `torch._check`, whose test it
+  // then takes for true, so that one is read for the runtime to compare.
   const sym::Atom* atom = result->value.atom();
-  if (atom != nullptr && atom->kind == sym::Atom::Kind::Symbol) {
+  const bool is_symbol = atom != nullptr && atom->kind == sym::Atom::Kind::Symbol;
+  if (is_symbol || result->type != Scalar::Type::Real) {
     c.b.add_node({ReadScalar{}, {c[0].tensor_in_place().view}, {*result}});
   }
   return {};
