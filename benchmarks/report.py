@@ -32,7 +32,7 @@ def rows(name: str, result: Result) -> str:
     for contender, reason in result.failures.items():
         # A peer's trouble gets one line, and ours all that is known.
         lines.append(f"{contender:<18}FAILED {reason if contender == OURS else _brief(reason)}")
-    return "\n".join(f"{'' if i else name:<30}{line}" for i, line in enumerate(lines))
+    return "\n".join(f"{'' if i else name:<40}{line}" for i, line in enumerate(lines))
 
 
 def _brief(reason: str) -> str:
