@@ -167,9 +167,18 @@ class Launcher {
                               : std::max<int64_t>(programs / (workers * kPiecesPerThread), 1)),
         stride_(kernel.info.checks_bounds != 0 && kernel.info.may_wait == 0
                     ? shuffling_stride(programs)
-                    : 1) {}
+                    : 1),
+        shares_(kernel.info.may_wait != 0 ? 1 : workers) {
+    const int64_t each = (programs + std::ssize(shares_) - 1) / std::ssize(shares_);
+    for (int64_t i = 0; i < std::ssize(shares_); ++i) {
+      shares_[i].next = i * each;
+      shares_[i].end = std::min((i + 1) * each, programs);
+    }
+  }
 
-  void work() noexcept {
+  /// A thread starts on its own share of the grid, whose memory its caches may still hold from the
+  /// last launch, and then helps with the others.
+  void work(int64_t thread) noexcept {
     thread_local Scratch scratch;
     Worker worker{{.args = launch_.args.data(),
                    .grid = {launch_.grid[0], launch_.grid[1], launch_.grid[2]},
@@ -184,11 +193,14 @@ class Launcher {
                   this,
                   &scratch};
     if (worker.frame.arena == nullptr) record(kNoMemory, worker.frame);
-    while (!failed_.load(std::memory_order_relaxed)) {
-      const int64_t begin = next_.fetch_add(piece_, std::memory_order_relaxed);
-      if (begin >= programs_) break;
-      const int64_t outcome = run(worker, begin, std::min(begin + piece_, programs_));
-      if (outcome != cpu_abi::kDone) record(outcome, worker.frame);
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(thread + turn) % shares_.size()];
+      while (!failed_.load(std::memory_order_relaxed)) {
+        const int64_t begin = share.next.fetch_add(piece_, std::memory_order_relaxed);
+        if (begin >= share.end) break;
+        const int64_t outcome = run(worker, begin, std::min(begin + piece_, share.end));
+        if (outcome != cpu_abi::kDone) record(outcome, worker.frame);
+      }
     }
     scratch.release_large_blocks();
   }
@@ -206,6 +218,11 @@ class Launcher {
   }
 
  private:
+  struct Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
   struct Worker {
     Frame frame;  ///< First, so that generated code's pointer to it leads back here.
     Launcher* launcher;
@@ -259,7 +276,7 @@ class Launcher {
   const int64_t workers_;
   const int64_t piece_;
   const int64_t stride_;
-  std::atomic<int64_t> next_ = 0;
+  std::vector<Share> shares_;
   DeadlockWatch watch_;
   std::atomic<bool> failed_ = false;
   std::optional<std::pair<int64_t, Frame>> failure_;
@@ -291,10 +308,11 @@ void run_programs(const CpuEntry& kernel, const CpuLaunch& launch, Threads& thre
 
   Launcher launcher(kernel, launch, programs, workers);
   if (workers == 1) {
-    launcher.work();
+    launcher.work(0);
   } else {
     threads.parallel_for(
-        workers, [](int64_t, int64_t, void* context) { static_cast<Launcher*>(context)->work(); },
+        workers,
+        [](int64_t first, int64_t, void* context) { static_cast<Launcher*>(context)->work(first); },
         &launcher);
   }
   launcher.report();
