@@ -36,9 +36,11 @@ sym::Expr work_of(const sym::Expr& batch, const sym::Expr& rows, const sym::Expr
                         kProductsPerElement);
 }
 
-void add_launch(ProgramBuilder& builder, const schedule::Kernel& kernel, const sym::Expr& work,
+void add_launch(ProgramBuilder& builder, schedule::Kernel kernel, const sym::Expr& work,
                 runtime::Step step) {
-  add_scheduled_launch(builder, [kernel](bool) { return kernel; }, Device{}, work, std::move(step));
+  add_scheduled_launch(
+      builder, [kernel = std::move(kernel)](bool) { return kernel; }, Device{}, work,
+      std::move(step));
 }
 
 }  // namespace

@@ -6,6 +6,40 @@ namespace tilefuse::plan {
 
 using runtime::Storage;
 
+namespace {
+
+// A symbol that nothing gives a value would be read as 0.
+void check_symbols_are_bound(const runtime::Program& program) {
+  std::vector<bool> bound(program.tape.size());
+  const auto note = [&](const std::vector<runtime::Binding>& bindings) {
+    for (const runtime::Binding& binding : bindings) {
+      if (const auto* scalar = std::get_if<runtime::ScalarRef>(&binding))
+        bound[scalar->slot] = true;
+      if (const auto* ref = std::get_if<runtime::BufferRef>(&binding)) {
+        for (const runtime::Slot slot : program.buffers[ref->buffer].sizes) bound[slot] = true;
+        for (const runtime::Slot slot : program.buffers[ref->buffer].strides) bound[slot] = true;
+      }
+    }
+  };
+  for (const runtime::TilingCheck& check : program.tilings) bound[check.symbol] = true;
+  note(program.inputs);
+  note(program.constants);
+  for (const runtime::Step& step : program.steps) {
+    std::visit(
+        [&](const auto& action) {
+          if constexpr (requires { action.results; }) note(action.results);
+          if constexpr (requires { action.symbol; }) bound[action.symbol] = true;
+        },
+        step.action);
+  }
+  for (size_t slot = 0; slot < bound.size(); ++slot) {
+    TF_CHECK(bound[slot] || program.tape[slot].kind != sym::Instruction::Kind::Symbol,
+             "nothing gives a value to the symbol in slot ", slot);
+  }
+}
+
+}  // namespace
+
 ProgramBuilder::ProgramBuilder(const graph::Graph& graph, const Options& options)
     : graph_(graph), options_(options), buffers_(graph.tensors.size()) {
   program_.object_count = graph.object_count;
@@ -116,6 +150,7 @@ runtime::Program ProgramBuilder::finish() {
     buffer.bytes = slot(layout.span() * size_of(layout.dtype) * used_if_[*buffers_[memory]]);
   }
   program_.tape = tape_.tape();
+  check_symbols_are_bound(program_);
   return std::move(program_);
 }
 
