@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "splice/accesses.h"
@@ -25,6 +26,22 @@ bool is_manageable(const Expr& expr) {
   return expr.size() <= kMostAtoms && is_within(expr.offset(), 40) &&
          std::ranges::all_of(
              expr.terms(), [&](const sym::Term& term) { return is_within(term.coefficient, 31); });
+}
+
+/// Whether the absolute value stays under 2^bits. The bound is a double, since an integer one could
+/// wrap too.
+Expr stays_under(const Expr& expr, int bits) {
+  const auto absolute = [](int64_t x) { return sym::real(std::abs(static_cast<double>(x))); };
+  Expr bound = absolute(expr.offset());
+  for (const sym::Term& term : expr.terms()) {
+    Expr product = absolute(term.coefficient);
+    for (const sym::AtomPtr& factor : term.factors) {
+      product =
+          sym::apply(Fn::RealMul, product, sym::apply(Fn::ToReal, magnitude(Expr::of(factor))));
+    }
+    bound = sym::apply(Fn::RealAdd, bound, product);
+  }
+  return sym::apply(Fn::RealLess, bound, absolute(1LL << bits));
 }
 
 bool moves_lanes(const Op& op) {
@@ -69,9 +86,9 @@ std::optional<Expr> Tracer::integer(Value value) {
 
 std::optional<Expr> Tracer::observe(Value value) {
   auto number = integer(value);
-  if (const int bits = bit_width(function_.type(value).scalar); number && bits < 64) {
-    if (!premises_.assume({sym::less(magnitude(*number), 1LL << (bits - 1))})) return std::nullopt;
-  }
+  // The difference of two such numbers must fit in 64 bits too.
+  const int bits = std::min(bit_width(function_.type(value).scalar) - 1, 61);
+  if (number && !premises_.assume({stays_under(*number, bits)})) return std::nullopt;
   return number;
 }
 

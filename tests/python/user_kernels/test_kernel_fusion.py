@@ -266,6 +266,26 @@ def test_the_report_says_why_not(device, randn, how, side, reason):
     assert f"not fused with {note}" in repr(report)
 
 
+@triton.jit
+def hashing_kernel(out, seed, TYPE: tl.constexpr):
+    at = tl.arange(0, 1024)
+    key = at.to(TYPE)
+    tl.store(out + at, 1.0, key * seed * key * key * key >= 0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [tl.int32, tl.int64], ids=str)
+def test_a_mask_that_wraps_keeps_the_zeros(randn, dtype, dynamic):
+    def sprinkle(x, seed):
+        out = torch.zeros_like(x)
+        hashing_kernel[(1,)](out, seed, dtype)
+        return out + x
+
+    through = compiled(sprinkle, dynamic=dynamic)
+    for seed in [3, 2_000_000_011] if dynamic else [2_000_000_011]:
+        assert_as_eager(sprinkle, randn(1024), seed, through=through)
+
+
 def test_work_is_not_repeated_inside_a_matmul(ran, randn):
     def layer(a, b):
         return matmul(a.round(), b).sum(0)
