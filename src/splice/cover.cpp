@@ -17,7 +17,7 @@ Expr replace(const Expr& expr, int id, const Expr& value) {
 
 /// How far `expr` moves with each step along the axis, if that is always the same.
 std::optional<Expr> stride_along(const Expr& expr, const Axis& axis) {
-  const Expr stride = sym::linear_form(expr).stride_of(axis.index());
+  Expr stride = sym::linear_form(expr).stride_of(axis.index());
   if (sym::uses_index(expr - stride * axis.index(), axis.id)) return std::nullopt;
   return stride;
 }

@@ -22,7 +22,7 @@ Expr magnitude(const sym::AtomPtr& atom) {
     return atom->range.lo >= 0 ? value : sym::max(value, -value);
   }
   if (atom->kind == Atom::Kind::Index) return atom->a - 1;
-  const Expr a = splice::magnitude(atom->a);
+  Expr a = splice::magnitude(atom->a);
   const Expr b = splice::magnitude(atom->b);
   switch (atom->fn) {
     case Fn::FloorDiv:
