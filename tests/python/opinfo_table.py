@@ -12,7 +12,7 @@ PAGE = """\
 
 Every PyTorch op works under Tilefuse. It is either compiled, or it is a fallback that PyTorch runs.
 The option `strict` makes a fallback an error, and `tilefuse.explain` shows which steps are which.
-Matmul, convolution and attention are library calls, and count as compiled here.
+Matmul, convolution and attention count as compiled here, also where a library runs them.
 
 `make ops` writes this page, from the samples in PyTorch's OpInfo database.
 
