@@ -397,8 +397,8 @@ void Code::branch(Val condition, Label if_true, Label if_false, Odds odds) {
   llvm::MDNode* weights = nullptr;
   if (odds != Odds::Even) {
     const bool likely = odds == Odds::Likely;
-    weights = llvm::MDBuilder(state_->context)
-                  .createBranchWeights(likely ? 1000 : 1, likely ? 1 : 1000);
+    weights =
+        llvm::MDBuilder(state_->context).createBranchWeights(likely ? 1000 : 1, likely ? 1 : 1000);
   }
   state_->builder.CreateCondBr(condition.raw(), if_true, if_false, weights);
 }

@@ -19,7 +19,8 @@ runtime::CpuCode lower(const tile::Module& given, const Options& options, Output
   Code code(options.target, runtime::cpu_abi::kEntrySymbol);
   Context context(code, module, analysis, storage, options);
   emit_kernel(context, plan);
-  return {generate_machine_code(code.module(), options.target, output), std::move(context.failures)};
+  return {generate_machine_code(code.module(), options.target, output),
+          std::move(context.failures)};
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ int cost_of(const Analysis& analysis, const Op& op) {
     case OpKind::Bitcast:
     case OpKind::Reshape: return 0;
     case OpKind::CmpI:
-    case OpKind::AndI: return analysis.is_symbolic(result) && analysis.type(result).scalar == Scalar::I1 ? 0 : 1;
+    case OpKind::AndI:
+      return analysis.is_symbolic(result) && analysis.type(result).scalar == Scalar::I1 ? 0 : 1;
     case OpKind::DivF:
     case OpKind::PreciseDivF:
     case OpKind::Sqrt:

@@ -72,7 +72,8 @@ Val gather_all(Ty type, const Lanes& pointers) {
   Code& code = pointers.value.code();
   Val result = code.zero(type);
   for (int lane = 0; lane < type.lanes; ++lane) {
-    result = code.insert(result, code.load(type.element(), lane_address(pointers, type, lane)), lane);
+    result =
+        code.insert(result, code.load(type.element(), lane_address(pointers, type, lane)), lane);
   }
   return result;
 }
@@ -87,7 +88,8 @@ Val load_vector(Ty type, const Lanes& pointers, Val mask, Val other) {
 
   if (has_gathers(code.target(), type)) {
     return code.choose(
-        is_consecutive, [&, first = first] { return masked ? code.masked_load(first, mask, other) : whole(); },
+        is_consecutive,
+        [&, first = first] { return masked ? code.masked_load(first, mask, other) : whole(); },
         [&] { return code.masked_load(pointers.value, code.splat(mask, type.lanes), other); });
   }
   const auto partial = [&] { return load_some(type, pointers, mask, other); };
@@ -98,7 +100,9 @@ Val load_vector(Ty type, const Lanes& pointers, Val mask, Val other) {
   }
   return code.choose(
       code.all(mask),
-      [&, is_consecutive = is_consecutive] { return code.choose(is_consecutive, whole, scattered); },
+      [&, is_consecutive = is_consecutive] {
+        return code.choose(is_consecutive, whole, scattered);
+      },
       partial);
 }
 
@@ -115,15 +119,18 @@ void store_vector(const Lanes& pointers, Val value, Val mask) {
     }
   };
   const auto store_some = [&] {
-    for_active_lanes(pointers, mask,
-                     [&](Val lane, Val address) { code.store(code.extract(value, lane), address); });
+    for_active_lanes(pointers, mask, [&](Val lane, Val address) {
+      code.store(code.extract(value, lane), address);
+    });
   };
   // A masked store is several times slower than a plain one on some processors.
   code.when(
-      code.all(mask), [&] { code.when(is_consecutive, [&] { code.store(value, first); }, scatter_all); },
+      code.all(mask),
+      [&] { code.when(is_consecutive, [&] { code.store(value, first); }, scatter_all); },
       [&] {
-        code.when(is_consecutive & code.boolean(has_masked_moves(code.target(), type)),
-                  [&] { code.masked_store(value, first, mask); }, store_some);
+        code.when(
+            is_consecutive & code.boolean(has_masked_moves(code.target(), type)),
+            [&] { code.masked_store(value, first, mask); }, store_some);
       });
 }
 

@@ -19,7 +19,9 @@ struct Root {
   tile::Value kept = {};
 
   /// The values that it needs at the nest's own index.
-  std::vector<tile::Value> inputs() const { return op != nullptr ? op->operands : std::vector{kept}; }
+  std::vector<tile::Value> inputs() const {
+    return op != nullptr ? op->operands : std::vector{kept};
+  }
 };
 
 /// A store and another access in one nest, which may do so only if they do not overlap.

@@ -29,7 +29,8 @@ struct Partial {
 /// The region of a Reduce or a Scan.
 class Combiner {
  public:
-  Combiner(Context& context, const Op& op) : context_(context), op_(op), block_(op.regions[0].blocks[0]) {}
+  Combiner(Context& context, const Op& op)
+      : context_(context), op_(op), block_(op.regions[0].blocks[0]) {}
 
   /// No elements at all.
   Partial nothing() const {
@@ -174,12 +175,15 @@ class Combining : public RootEmitter {
     for (size_t i = 0; i < op_.results.size(); ++i) {
       const Value result = op_.results[i];
       const tile::Type& type = context_.type(result);
-      places_.push_back(type.is_tile() ? context_.allocate(result) : code_.stack({combiner_.type_of(i).kind, 8 * element_bytes(type)}));
+      places_.push_back(type.is_tile()
+                            ? context_.allocate(result)
+                            : code_.stack({combiner_.type_of(i).kind, 8 * element_bytes(type)}));
       const tile::Dim length = context_.type(op_.operands[0]).shape[axis_];
       if (op_.kind == OpKind::Scan || !tile::is_dynamic(length)) continue;
       code_.when(equal(context_.length(length), 0), [&] {
         code_.loop(code_.index(0), context_.elements(type.shape), 1, [&](Val at) {
-          store_scratch(combiner_.empty_result(i), code_.offset(places_[i], at * element_bytes(type)));
+          store_scratch(combiner_.empty_result(i),
+                        code_.offset(places_[i], at * element_bytes(type)));
         });
       });
     }
@@ -188,7 +192,8 @@ class Combining : public RootEmitter {
   void end() override {
     for (size_t i = 0; i < op_.results.size(); ++i) {
       const bool is_tile = context_.type(op_.results[i]).is_tile();
-      context_[op_.results[i]] = is_tile ? places_[i] : load_scratch(combiner_.type_of(i), places_[i]);
+      context_[op_.results[i]] =
+          is_tile ? places_[i] : load_scratch(combiner_.type_of(i), places_[i]);
     }
   }
 
@@ -205,7 +210,8 @@ class Combining : public RootEmitter {
 
   void write(const Partial& partial, int lanes) const {
     for (size_t i = 0; i < places_.size(); ++i) {
-      store_scratch(code_.splat(partial.values[i], lanes), address(i, index_), state_.evaluator.active());
+      store_scratch(code_.splat(partial.values[i], lanes), address(i, index_),
+                    state_.evaluator.active());
     }
   }
 
@@ -289,7 +295,8 @@ class RowScan final : public Combining {
       std::vector<int> picks(trip.lanes);
       for (int lane = 0; lane < trip.lanes; ++lane) picks[lane] = std::max(lane - distance, 0);
       Partial earlier{{}, code_.iota(kI32.with_lanes(trip.lanes)) >= distance};
-      for (const Val value : partial.values) earlier.values.push_back(code_.shuffle(value, value, picks));
+      for (const Val value : partial.values)
+        earlier.values.push_back(code_.shuffle(value, value, picks));
       partial = {combiner_.merge(earlier, partial).values, code_.boolean(true)};
     }
     partial = combiner_.merge(total_.get(), partial);
@@ -312,7 +319,8 @@ class ColumnCombining final : public Combining {
 
     const bool reverse = is_reverse_scan(op_);
     const Val position = state_.evaluator.position(coordinate_);
-    const Val start = reverse ? context_.length(state_.nest.shape[coordinate_]) - 1 : code_.index(0);
+    const Val start =
+        reverse ? context_.length(state_.nest.shape[coordinate_]) - 1 : code_.index(0);
     Partial earlier{{}, differ(position, start)};
     Index index = index_;
     if (op_.kind == OpKind::Scan) {
@@ -320,7 +328,8 @@ class ColumnCombining final : public Combining {
       index = state_.evaluator.pinned(index, coordinate_, previous);
     }
     for (size_t i = 0; i < places_.size(); ++i) {
-      earlier.values.push_back(load_scratch(combiner_.type_of(i).with_lanes(trip.lanes), address(i, index)));
+      earlier.values.push_back(
+          load_scratch(combiner_.type_of(i).with_lanes(trip.lanes), address(i, index)));
     }
     write(combiner_.merge(earlier, next), trip.lanes);
   }

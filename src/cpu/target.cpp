@@ -2,9 +2,7 @@
 
 namespace tilefuse::cpu {
 
-Target Target::avx2() {
-  return {"x86_64-unknown-linux-gnu", "x86-64-v3", "+avx,+avx2,+f16c,+fma"};
-}
+Target Target::avx2() { return {"x86_64-unknown-linux-gnu", "x86-64-v3", "+avx,+avx2,+f16c,+fma"}; }
 
 Target Target::avx512() {
   return {"x86_64-unknown-linux-gnu", "x86-64-v4",

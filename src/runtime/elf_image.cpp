@@ -73,9 +73,9 @@ class ElfFile {
   const std::vector<Elf64_Sym>& symbols() const { return symbols_; }
 
   std::string_view contents(const Elf64_Shdr& section) const {
-    require(section.sh_offset <= bytes_.size() &&
-                section.sh_size <= bytes_.size() - section.sh_offset,
-            "a section lies outside it");
+    require(
+        section.sh_offset <= bytes_.size() && section.sh_size <= bytes_.size() - section.sh_offset,
+        "a section lies outside it");
     return bytes_.substr(section.sh_offset, section.sh_size);
   }
 
@@ -198,8 +198,8 @@ void apply_relocations(const ElfFile& file, const Layout& layout, std::byte* ima
     const uint64_t size = file.sections()[section.sh_info].sh_size;
     for (const Elf64_Rela& entry : file.table<Elf64_Rela>(section)) {
       const size_t symbol = ELF64_R_SYM(entry.r_info);
-      require(symbol < layout.symbols.size() && layout.symbols[symbol] != kNotLoaded &&
-                  size >= 4 && entry.r_offset <= size - 4 &&
+      require(symbol < layout.symbols.size() && layout.symbols[symbol] != kNotLoaded && size >= 4 &&
+                  entry.r_offset <= size - 4 &&
                   entry.r_addend > -static_cast<int64_t>(kMaxImageBytes) &&
                   entry.r_addend < static_cast<int64_t>(kMaxImageBytes),
               "a relocation points outside it");
@@ -211,8 +211,8 @@ void apply_relocations(const ElfFile& file, const Layout& layout, std::byte* ima
 }
 
 [[noreturn]] void fail_to_map() {
-  fail(ErrorKind::Runtime, "cannot get executable memory for a CPU kernel: ",
-       std::generic_category().message(errno));
+  fail(ErrorKind::Runtime,
+       "cannot get executable memory for a CPU kernel: ", std::generic_category().message(errno));
 }
 
 }  // namespace
