@@ -1,5 +1,6 @@
 """Tilefuse as one of Triton's back ends: launching, tuning, and living beside a GPU's driver."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -32,7 +33,10 @@ def blocks(n):
 def run_script(folder, text):
     path = folder / "script.py"
     path.write_text(textwrap.dedent(text))
-    result = subprocess.run([sys.executable, path], capture_output=True, text=True, check=False)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(
+        [sys.executable, path], capture_output=True, text=True, check=False, env=no_gpu
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
