@@ -19,12 +19,12 @@ constexpr int64_t kMostPatchBytes = int64_t{8} << 20;
 bool beats_library(const cpu::Target& target) { return target.has("sse4a") && target.has("avx2"); }
 
 schedule::Processor processor_of(const Options& options) {
-  const cpu::Target target = cpu::Target::host();
+  const cpu::Target& target = options.cpu_target;
   return {target.vector_bytes(), target.vector_registers(), options.threads};
 }
 
 bool can_generate(const graph::Graph& graph, const graph::View& result, const Options& options) {
-  return options.own_matmuls.value_or(beats_library(cpu::Target::host())) &&
+  return options.own_matmuls.value_or(beats_library(options.cpu_target)) &&
          !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
          (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64);
 }

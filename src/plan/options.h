@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cpu/compile.h"
 #include "runtime/program.h"
 #include "support/device.h"
 
@@ -21,6 +22,11 @@ struct Options {
   bool gpu_schedules = false;
   /// Whether CPU matmuls are generated. If it is not set, they are where that is the faster way.
   std::optional<bool> own_matmuls = {};
+  /// Whether the Program is for a package, which has no PyTorch and no compiler to call.
+  bool standalone = false;
+  cpu::Target cpu_target = cpu::Target::host();
+  /// Such as 90 for sm_90. If it is 0, each device is asked.
+  int gpu_architecture = 0;
   /// If it is set, it is given the text of each stage, under the stage's name.
   std::function<void(const std::string& stage, const std::string& text)> observe;
   /// If it is set, it remembers which configs of users' kernels were fastest.
