@@ -286,7 +286,7 @@ DType math_type(DType dtype) { return is_float(dtype) && size_of(dtype) < 4 ? DT
 Scalar identity_of(ScalarOp op, DType dtype) {
   if (op == ScalarOp::Add || op == ScalarOp::Or) return {0};
   if (op == ScalarOp::Mul || op == ScalarOp::And) return {1};
-  TF_CHECK(op == ScalarOp::Min || op == ScalarOp::Max, info(op).name);
+  TF_CHECK(op == ScalarOp::Min || op == ScalarOp::Max || op == ScalarOp::LogAddExp, info(op).name);
   const bool largest = op == ScalarOp::Min;
   if (is_float(dtype)) {
     const double infinity = std::numeric_limits<double>::infinity();

@@ -119,7 +119,6 @@ struct Results {
   Results(std::initializer_list<Val> tensors);
 
   void add(const Val& tensor) { values.emplace_back(tensor.view); }
-  void add_none() { values.emplace_back(); }
 
   std::vector<Value> values;
 };

@@ -51,6 +51,7 @@ constexpr auto kInfo = std::to_array<ScalarOpInfo>({
     {"log1p", 1, kFunction},
     {"pow", 2, kFunction},
     {"hypot", 2, kFunction},
+    {"logaddexp", 2, 2 * kFunction},
     {"sin", 1, kFunction},
     {"cos", 1, kFunction},
     {"tan", 1, kFunction},

@@ -54,6 +54,7 @@ enum class ScalarOp : uint8_t {
   Log1p,
   Pow,  ///< For integers, the exponent's sign bit is ignored.
   Hypot,
+  LogAddExp,
   Sin,
   Cos,
   Tan,

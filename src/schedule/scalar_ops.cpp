@@ -13,6 +13,17 @@ using tile::scalar_of;
 using tile::Value;
 using tile::Values;
 
+Value log_add_exp(tile::Builder& b, DType dtype, const Values& x) {
+  const auto of = [&](ScalarOp op, const Values& operands) {
+    return emit_op(b, op, dtype, operands);
+  };
+  const Value high = of(ScalarOp::Max, x);
+  // Equal infinities have no difference.
+  const Value gap = b.select(of(ScalarOp::Eq, x), b.real(scalar_of(dtype), 0),
+                             of(ScalarOp::Sub, {of(ScalarOp::Min, x), high}));
+  return of(ScalarOp::Add, {high, of(ScalarOp::Log1p, {of(ScalarOp::Exp, {gap})})});
+}
+
 Value float_op(tile::Builder& b, ScalarOp op, DType dtype, const Values& x) {
   const bool single = dtype == DType::F32;
   switch (op) {
@@ -28,6 +39,7 @@ Value float_op(tile::Builder& b, ScalarOp op, DType dtype, const Values& x) {
     case ScalarOp::Abs: return b.apply(OpKind::AbsF, x);
     case ScalarOp::Min: return b.apply(OpKind::MinimumF, x);
     case ScalarOp::Max: return b.apply(OpKind::MaximumF, x);
+    case ScalarOp::LogAddExp: return log_add_exp(b, dtype, x);
     case ScalarOp::Floor: return b.apply(OpKind::Floor, x);
     case ScalarOp::Ceil: return b.apply(OpKind::Ceil, x);
     case ScalarOp::Eq: return b.compare(FloatPredicate::Oeq, x[0], x[1]);

@@ -13,13 +13,13 @@ struct Signature {
 };
 
 // In the order of Fn.
-constexpr std::array<Signature, 27> kSignatures{{
+constexpr std::array<Signature, 28> kSignatures{{
     {"add", 2},        {"mul", 2},         {"floordiv", 2},  {"mod", 2},        {"min", 2},
     {"max", 2},        {"nonnegative", 1}, {"iszero", 1},    {"pow", 2},        {"bitand", 2},
     {"bitor", 2},      {"bitxor", 2},      {"real", 1},      {"real_floor", 1}, {"real_ceil", 1},
     {"real_trunc", 1}, {"real_round", 1},  {"real_add", 2},  {"real_mul", 2},   {"real_div", 2},
     {"real_pow", 2},   {"real_sqrt", 1},   {"real_log2", 1}, {"real_min", 2},   {"real_max", 2},
-    {"real_less", 2},  {"real_equal", 2},
+    {"real_less", 2},  {"real_equal", 2},  {"real_mod", 2},
 }};
 
 int64_t wrapping_add(int64_t a, int64_t b) {
@@ -40,6 +40,12 @@ int64_t floor_mod(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   const int64_t rest = a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double real_mod(double a, double b) {
+  const double rest = std::fmod(a, b);
+  if (rest == 0) return std::copysign(0.0, b);
+  return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 int64_t power(int64_t base, int64_t exponent) {
@@ -87,6 +93,7 @@ int64_t evaluate(Fn fn, int64_t a, int64_t b) {
     case Fn::RealMax: return real_bits(std::max(x, y));
     case Fn::RealLess: return x < y ? 1 : 0;
     case Fn::RealEqual: return x == y ? 1 : 0;
+    case Fn::RealMod: return real_bits(real_mod(x, y));
   }
   return 0;
 }

@@ -37,6 +37,7 @@ enum class Fn : uint8_t {
   RealMax,
   RealLess,  ///< These two give truth values.
   RealEqual,
+  RealMod,  ///< Python's `%`.
 };
 
 /// Never traps: overflow wraps and an integer division by zero gives 0, so an expression can be
