@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Task {
   int node = 0;  ///< For a kernel, the last node in it.
   std::optional<Nest> nest;
   std::vector<int> sources;  ///< The source calls that it computes, in order.
+  std::string refusal = {};  ///< For a kernel, why those that read its last node do not compute it.
 };
 
 /// Groups the graph's loops into kernels. The tasks are in the order in which they run.

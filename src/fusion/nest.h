@@ -63,11 +63,20 @@ struct Scan {
   ScalarOp op = ScalarOp::Add;
 };
 
+/// Where a kernel counts the NaNs and infinities among the values of a Store.
+struct Watch {
+  TensorId findings = 0;
+  int position = 0;
+  bool ignores_infinity = false;
+  bool only = false;  ///< Whether the values are counted and not stored.
+};
+
 struct Store {
   TensorId tensor = 0;
   Expr offset;
   Expr condition;
   std::optional<ScalarOp> combine = {};  ///< With what is there, once for each point.
+  std::optional<Watch> watch = {};
 };
 
 struct Statement {

@@ -26,6 +26,8 @@ struct Tensor {
   Device device;
   /// The tensor whose memory and contents this one starts from.
   std::optional<TensorId> overwrites = {};
+  /// The source call whose result it is. Eager holds no tensor like one that has none.
+  std::optional<int> result_of = {};
 };
 
 struct View {

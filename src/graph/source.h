@@ -61,6 +61,9 @@ struct Call {
   std::vector<ValueId> mutated;     ///< The operands that it changes in place.
   std::vector<ValueId> results;     ///< With lists and tuples flattened.
   std::shared_ptr<const Launch> launch = {};
+  runtime::Origin origin = {};
+  /// Whether it is a part of PyTorch's attention, which masks with infinities of its own.
+  bool masks = false;
 };
 
 struct Graph {
@@ -68,6 +71,8 @@ struct Graph {
   std::vector<ValueType> values;
   std::vector<Call> calls;
   std::vector<ValueId> inputs;
+  /// What the user calls each input. One that a forward pass has saved for its backward has none.
+  std::vector<std::string> input_names;
   std::vector<ValueId> constants;
   std::vector<ValueId> outputs;
   bool deterministic = false;  ///< PyTorch's `use_deterministic_algorithms`.

@@ -122,6 +122,7 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   ProgramBuilder builder(*graph, options);
   add_steps(builder, graph, spliced);
   runtime::Program program = builder.finish();
+  for (const graph::source::Call& call : source.calls) program.origins.push_back(call.origin);
 
   // Last and all at once, so that equal kernels compile once and the others side by side.
   auto variants =

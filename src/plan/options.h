@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,6 +11,11 @@
 #include "support/device.h"
 
 namespace tilefuse::plan {
+
+struct Inspection;
+
+/// Which values make a call raise.
+enum class NanCheck : uint8_t { Off, Nan, NanAndInfinity };
 
 struct Options {
   /// Whether an op that would fall back to the host is an error.
@@ -31,6 +37,9 @@ struct Options {
   std::function<void(const std::string& stage, const std::string& text)> observe;
   /// If it is set, it remembers which configs of users' kernels were fastest.
   std::shared_ptr<runtime::TuningCache> tuning;
+  NanCheck nan_check = NanCheck::Off;
+  /// If it is set, it is given what a report needs beyond the Program.
+  Inspection* inspection = nullptr;
 
   bool schedules_for_gpu(Device device) const { return gpu_schedules || !device.is_cpu(); }
 };

@@ -21,7 +21,7 @@ std::string short_name(const std::string& op) {
 
 Step describe(const graph::Graph& graph, const fusion::Task& task) {
   constexpr size_t kMostNames = 4;
-  Step step;
+  Step step{.calls = task.sources};
   std::vector<std::string> names;
   for (const int source : task.sources) {
     step.ops.push_back(graph.source_ops[source]);

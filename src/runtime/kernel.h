@@ -40,6 +40,8 @@ struct CudaCode {
   bool cooperative = false;   ///< Whether all programs must be resident at once.
   std::vector<TensorMapType> tensor_maps = {};  ///< One per parameter of type TensorMap.
   std::string refusal = {};                     ///< If there is no cubin, why not.
+  int registers = 0;                            ///< Per thread.
+  int spills = 0;                               ///< Bytes of local memory per thread.
 };
 
 /// How a kernel receives one argument. A TensorMap describes the tensor that its argument points

@@ -187,13 +187,22 @@ enum class StepKind : uint8_t { Generated, User, Library, Fallback };
 
 std::string_view name_of(StepKind kind);
 
+/// Where the user's program makes a source call. What is not known is empty.
+struct Origin {
+  std::string file;
+  int line = 0;
+  std::string module;  ///< The path of the nn.Module that ran it, such as "layers.3.mlp".
+};
+
 struct Step {
   std::string name;
   StepKind kind = StepKind::Generated;
   std::vector<std::string> ops;  ///< The source ops in it.
-  /// For a user's kernel, each neighbour that it did not take in, and why.
+  std::vector<int> calls;        ///< For each of them, its place in Program::origins.
+  /// Each neighbour that it was not fused with, and why.
   std::vector<std::string> unfused;
-  std::optional<Slot> enabled;  ///< If there is one, the step runs only when it is not 0.
+  std::vector<std::string> notes;  ///< Whatever else a report should say of it.
+  std::optional<Slot> enabled;     ///< If there is one, the step runs only when it is not 0.
   std::variant<Launch, Matmul, LibraryCall, Fallback, ReadScalar, Check> action;
 };
 
@@ -202,6 +211,24 @@ struct TilingCheck {
   sym::Tiling tiling;
   std::vector<Slot> inputs;
   Slot symbol = 0;
+};
+
+/// A tensor that kernels check for NaN and infinity. They keep a Finding of it (findings.h) on the
+/// device, which the runtime reads when the steps have run.
+struct Watch {
+  int step = -1;      ///< The step that writes it, or -1.
+  int call = -1;      ///< The source call whose result it is, or -1.
+  std::string name;   ///< Such as "the input x".
+  std::string place;  ///< The line of a user's kernel that stores it, or empty.
+  DType dtype = DType::F32;
+  std::vector<Slot> sizes;
+  std::vector<Slot> strides;
+  Slot offset = 0;
+  BufferId findings = 0;
+  int position = 0;  ///< Among the findings in that buffer.
+  /// An input that may be only partly read does not raise. It is a suspect when a reader does.
+  bool raises = true;
+  std::vector<int> suspects;  ///< In Program::watches.
 };
 
 struct Program {
@@ -214,6 +241,8 @@ struct Program {
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
   std::vector<Operand> outputs;
+  std::vector<Origin> origins;  ///< By source call.
+  std::vector<Watch> watches;   ///< In the order in which their tensors are written.
 };
 
 std::ostream& operator<<(std::ostream& out, const Program& program);
