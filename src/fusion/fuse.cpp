@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "fusion/facts.h"
 #include "fusion/group.h"
@@ -54,11 +55,14 @@ class Grouper {
   Task finish(const Group& group) const {
     Task task{group.root(), group.build(), {}};
     simplify_loops(*task.nest);
+    std::set<int> nodes;
+    std::set<int> sources;
     for (const Instance& each : group.instances()) {
-      task.sources.push_back(graph_.nodes[each.node].source);
+      nodes.insert(each.node);
+      sources.insert(graph_.nodes[each.node].source);
     }
-    std::ranges::sort(task.sources);
-    task.sources.erase(std::ranges::unique(task.sources).begin(), task.sources.end());
+    task.nodes.assign(nodes.begin(), nodes.end());
+    task.sources.assign(sources.begin(), sources.end());
     return task;
   }
 
@@ -255,6 +259,12 @@ class Grouper {
 };
 
 }  // namespace
+
+void Task::add_sources(const Task& other) {
+  std::vector<int> both;
+  std::ranges::set_union(sources, other.sources, std::back_inserter(both));
+  sources = std::move(both);
+}
 
 std::vector<Task> fuse(const graph::Graph& graph) { return Grouper(graph).run(); }
 

@@ -31,6 +31,13 @@ struct Task {
   std::optional<Nest> nest;
   std::vector<int> sources;  ///< The source calls that it computes, in order.
   std::string refusal = {};  ///< For a kernel, why those that read its last node do not compute it.
+
+  // How it could be taken apart again.
+  std::vector<int> nodes = {};   ///< Of a kernel that `fuse` made, in order.
+  std::vector<Task> parts = {};  ///< Of one that was made of other tasks, in order.
+
+  /// Notes that it does the work of `other` too.
+  void add_sources(const Task& other);
 };
 
 /// Groups the graph's loops into kernels. The tasks are in the order in which they run.

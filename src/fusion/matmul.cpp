@@ -144,11 +144,10 @@ class MatmulFuser {
     if (feeds_user_kernel(reader)) return false;
     const auto epilogue = over_axes_of(*task.nest, *reader.nest);
     if (!epilogue) return false;
+    task.parts = {task, reader};
     append_epilogue(*task.nest, *epilogue,
                     readers_[result].size() > 1 || facts_[result].needed_at != Facts::kNever);
-    task.sources.insert(task.sources.end(), reader.sources.begin(), reader.sources.end());
-    std::ranges::sort(task.sources);
-    task.sources.erase(std::ranges::unique(task.sources).begin(), task.sources.end());
+    task.add_sources(reader);
     reader = std::move(task);
     return true;
   }

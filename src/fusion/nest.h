@@ -77,6 +77,8 @@ struct Store {
   Expr condition;
   std::optional<ScalarOp> combine = {};  ///< With what is there, once for each point.
   std::optional<Watch> watch = {};
+  /// Whether it stores the sum over a band of rows, to which `offset` gives one place.
+  bool sums_band = false;
 };
 
 struct Statement {
@@ -99,6 +101,8 @@ struct Nest {
   /// The sizes of everything that was indexed, fused away or not. Index arithmetic stays below
   /// them.
   Exprs spans;
+  /// If it is not 0, there is an axis of rows and a reduced one, and this many rows make a band.
+  Expr band = 0;
 
   /// The number of points along the reduced axes, or along the others.
   Expr extent(bool reduced) const;

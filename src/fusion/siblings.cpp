@@ -89,9 +89,7 @@ bool join_earlier(const graph::Graph& graph, const Task& task, std::vector<Task>
     auto nest = is_plain(graph, other) ? merged(*other.nest, *task.nest) : std::nullopt;
     if (!nest) continue;
     other.nest = std::move(nest);
-    std::vector<int> sources;
-    std::ranges::set_union(other.sources, task.sources, std::back_inserter(sources));
-    other.sources = std::move(sources);
+    other.add_sources(task);
     return true;
   }
   return false;

@@ -125,6 +125,7 @@ struct Uninitialized {};
 struct Matmul {
   double alpha = 1;
   double beta = 1;
+  runtime::Activation activation = runtime::Activation::None;
 };
 
 /// A convolution or attention op that the runtime calls without Python.

@@ -42,6 +42,8 @@ struct CudaCode {
   std::string refusal = {};                     ///< If there is no cubin, why not.
   int registers = 0;                            ///< Per thread.
   int spills = 0;                               ///< Bytes of local memory per thread.
+  /// Whether it waits for earlier work by itself, so that it may be launched before that ends.
+  bool starts_early = false;
 };
 
 /// How a kernel receives one argument. A TensorMap describes the tensor that its argument points

@@ -138,9 +138,12 @@ struct Launch {
   std::optional<Slot> work;  ///< As for CpuKernel::launch.
 };
 
+/// What a GPU's matmul may do to each element before it stores it.
+enum class Activation : uint8_t { None, Relu, TanhGelu };
+
 /// out = alpha * a @ b + beta * addend, for matrices or equal batches of them. Each matrix of `a`
-/// and `b` has a unit stride and does not overlap itself, and `out` is contiguous. The addend has
-/// the sizes of `out`, with a stride of 0 where it is broadcast.
+/// and `b` has a unit stride and does not overlap itself. `out` is contiguous, but on a GPU its
+/// rows may be padded. The addend has the sizes of `out`, with a stride of 0 where it is broadcast.
 struct Matmul {
   TensorRef a;
   TensorRef b;
@@ -148,6 +151,7 @@ struct Matmul {
   TensorRef out;
   double alpha = 1;
   double beta = 1;
+  Activation activation = Activation::None;
 };
 
 /// A convolution or attention op of the host's library, with the arguments of its ATen schema.
@@ -231,9 +235,27 @@ struct Watch {
   std::vector<int> suspects;  ///< In Program::watches.
 };
 
+/// Ways to do the same work, each a run of launches, between which the runtime decides by trying
+/// them. All buffers that they touch live through all of them.
+struct Choice {
+  struct Way {
+    std::string label;
+    int end = 0;    ///< Its steps begin where the way before it ends.
+    Slot open = 0;  ///< A symbol that is 1 unless another way has been chosen, and else 0.
+  };
+
+  int begin = 0;
+  std::vector<Way> ways;  ///< The first is taken unless it cannot run or is clearly slower.
+  /// There is one decision for each power of two that this reaches. At 0 the first way is taken.
+  Slot size = 0;
+  /// If it is empty, nothing is timed. Else choices that share it share their times.
+  std::string identity;
+};
+
 struct Program {
   sym::Tape tape;
   std::vector<TilingCheck> tilings;
+  std::vector<Choice> choices;
   std::vector<Buffer> buffers;
   int object_count = 0;
   std::vector<Binding> inputs;

@@ -110,12 +110,7 @@ class Splicer {
                .enabled = all_of(unit.fused->conditions),
                .checks = unit.fused->checks,
                .unfused = std::move(unit.unfused)};
-    for (const fusion::Task& task : unit.tasks) {
-      std::ranges::copy(task.sources, std::back_inserter(whole.work.sources));
-    }
-    std::vector<int>& sources = whole.work.sources;
-    std::ranges::sort(sources);
-    sources.erase(std::ranges::unique(sources).begin(), sources.end());
+    for (const fusion::Task& task : unit.tasks) whole.work.add_sources(task);
     unit.fused->launch.name = name_of(unit);
     whole.fused = to_node(graph_, std::move(*unit.fused));
 
