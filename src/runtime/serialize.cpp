@@ -104,6 +104,7 @@ constexpr auto kFields<CudaCode> = std::tuple{
     Field{"cooperative", &CudaCode::cooperative},
     Field{"tensor_maps", &CudaCode::tensor_maps},
     Field{"refusal", &CudaCode::refusal},
+    Field{"starts_early", &CudaCode::starts_early},
     Field{"registers", &CudaCode::registers, Use::Report},
     Field{"spills", &CudaCode::spills, Use::Report},
 };
@@ -229,9 +230,20 @@ constexpr auto kFields<Launch> = std::tuple{
 template <>
 constexpr std::string_view kAlternative<Launch> = "launch";
 template <>
+constexpr auto kNames<Activation> = std::array{
+    Name{Activation::None, "none"},
+    Name{Activation::Relu, "relu"},
+    Name{Activation::TanhGelu, "tanh_gelu"},
+};
+template <>
 constexpr auto kFields<Matmul> = std::tuple{
-    Field{"a", &Matmul::a},     Field{"b", &Matmul::b},         Field{"addend", &Matmul::addend},
-    Field{"out", &Matmul::out}, Field{"alpha", &Matmul::alpha}, Field{"beta", &Matmul::beta},
+    Field{"a", &Matmul::a},
+    Field{"b", &Matmul::b},
+    Field{"addend", &Matmul::addend},
+    Field{"out", &Matmul::out},
+    Field{"alpha", &Matmul::alpha},
+    Field{"beta", &Matmul::beta},
+    Field{"activation", &Matmul::activation},
 };
 template <>
 constexpr std::string_view kAlternative<Matmul> = "matmul";
@@ -290,6 +302,19 @@ constexpr auto kFields<Step> = std::tuple{
     Field{"enabled", &Step::enabled},
     Field{"action", &Step::action},
 };
+template <>
+constexpr auto kFields<Choice::Way> = std::tuple{
+    Field{"label", &Choice::Way::label},
+    Field{"end", &Choice::Way::end},
+    Field{"open", &Choice::Way::open},
+};
+template <>
+constexpr auto kFields<Choice> = std::tuple{
+    Field{"begin", &Choice::begin},
+    Field{"ways", &Choice::ways},
+    Field{"size", &Choice::size},
+    Field{"identity", &Choice::identity},
+};
 
 // Reports.
 
@@ -320,6 +345,7 @@ constexpr auto kFields<Program> = std::tuple{
     Field{"kernels", &Program::kernels},
     Field{"steps", &Program::steps},
     Field{"outputs", &Program::outputs},
+    Field{"choices", &Program::choices},
     Field{"origins", &Program::origins, Use::Report},
     Field{"watches", &Program::watches, Use::Report},
 };

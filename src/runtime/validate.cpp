@@ -71,6 +71,7 @@ class Checker {
     check(program_.steps);
     check(program_.outputs);
     check(program_.watches);
+    check(program_.choices);
   }
 
  private:
@@ -184,6 +185,18 @@ class Checker {
   }
 
   void check(const Check& assertion) const { tape_.slot(assertion.condition); }
+
+  void check(const Choice& choice) const {
+    tape_.slot(choice.size);
+    require(!choice.ways.empty(), "a choice has no way");
+    int begin = choice.begin;
+    for (const Choice::Way& way : choice.ways) {
+      require_index(way.end, program_.steps.size() + 1, "step");
+      require(0 <= begin && begin <= way.end, "a choice's ways are out of order");
+      tape_.symbol(way.open);
+      begin = way.end;
+    }
+  }
 
   void check(const Watch& watch) const {
     if (watch.step != -1) require_index(watch.step, program_.steps.size(), "step");
