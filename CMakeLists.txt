@@ -69,6 +69,8 @@ if(TILEFUSE_PYTHON)
   target_link_libraries(_core PRIVATE plan)
   # Triton carries another LLVM into the same process, so none of ours may be visible.
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+  # The disk cache tells builds apart by this hash.
+  target_link_options(_core PRIVATE LINKER:--build-id=sha1)
   add_custom_command(TARGET _core POST_BUILD WORKING_DIRECTORY $<TARGET_FILE_DIR:_core>
                      COMMAND ${Python_EXECUTABLE} -P -m nanobind.stubgen -q -i . -m _core -o _core.pyi)
   if(SKBUILD)

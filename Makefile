@@ -18,8 +18,8 @@ ifeq ($(origin CXX),default)
 endif
 
 # Inductor, the benchmarks' peer, needs g++.
-BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libgmock-dev libgtest-dev libzstd-dev \
-                  llvm-19-dev ninja-build python3-dev python3-venv zlib1g-dev
+BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libgmock-dev libgtest-dev libxxhash-dev \
+                  libzstd-dev llvm-19-dev ninja-build python3-dev python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 PACKAGES := $(BUILD_PACKAGES) $(if $(filter lint format,$(MAKECMDGOALS)),$(LINT_PACKAGES))
 

@@ -1,5 +1,7 @@
 """What all Python tests share."""
 
+import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -12,6 +14,14 @@ NO_GPU = "needs an NVIDIA GPU, and PyTorch finds none"
 # Seeded, and never timed: an example that compiles a kernel is slow only the first time.
 hypothesis.settings.register_profile("tilefuse", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("tilefuse")
+
+
+def pytest_configure(config):
+    """A run of the tests neither sees nor fills the user's cache."""
+    folder = tempfile.TemporaryDirectory(prefix="tilefuse-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["TILEFUSE_CACHE_DIR"] = folder.name
+    os.environ.pop("TILEFUSE_CACHE_MB", None)
 
 
 def pytest_collection_modifyitems(items):

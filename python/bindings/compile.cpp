@@ -16,13 +16,15 @@ namespace {
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
                    nb::object fallback, bool strict, bool kernel_fusion, int threads,
                    bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
-                   std::shared_ptr<runtime::TuningCache> tuning) {
+                   std::shared_ptr<runtime::TuningCache> tuning,
+                   std::shared_ptr<runtime::Store> store) {
   plan::Options options{.strict = strict,
                         .kernel_fusion = kernel_fusion,
                         .threads = threads,
                         .gpu_schedules = gpu_schedules,
                         .own_matmuls = own_matmuls,
-                        .tuning = std::move(tuning)};
+                        .tuning = std::move(tuning),
+                        .store = std::move(store)};
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -45,11 +47,11 @@ void bind_compile(nb::module_& module) {
   module.def(
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
       "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
-      "tuning"_a = nb::none(),
+      "tuning"_a = nb::none(), "store"_a = nb::none(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
               "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
               "None, observe: object, "
-              "tuning: TuningCache | None = None) -> Executable"));
+              "tuning: TuningCache | None = None, store: Store | None = None) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

@@ -5,6 +5,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_errors(module);
   bind_executable(module);
   bind_source(module);
+  bind_cache(module);
+  bind_progress(module);
   bind_compile(module);
   bind_tile(module);
   bind_triton_cpu(module);

@@ -5,8 +5,10 @@
 namespace tilefuse::bindings {
 
 // One function per file, each adding its topic to tilefuse._core.
+void bind_cache(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_errors(nanobind::module_& module);
+void bind_progress(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_tile(nanobind::module_& module);
 void bind_triton_cpu(nanobind::module_& module);

@@ -1,6 +1,5 @@
 // Lets Python describe the launches of users' kernels, and lets the core ask it for their TTIR.
 
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -11,7 +10,6 @@
 
 #include "bindings/module.h"
 #include "graph/source.h"
-#include "runtime/tuning_cache.h"
 #include "tile/effects.h"
 #include "tile/text.h"
 
@@ -140,7 +138,6 @@ void bind_user_kernel(nb::module_& module) {
       .def_ro("params", &tile::Effects::params)
       .def_ro("follows_pointers", &tile::Effects::follows_pointers)
       .def_ro("is_observable", &tile::Effects::is_observable);
-  nb::class_<runtime::TuningCache>(module, "TuningCache").def(nb::init<std::filesystem::path>());
   module.def("kernel_effects", &effects_of, "Gives None for TTIR that the core cannot read.");
   module.def("attach_launch", &attach_launch);
 }

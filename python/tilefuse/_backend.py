@@ -47,7 +47,24 @@ def compile_aten(
     With `gpu_schedules`, CPU tensors are given the kernels that a GPU would be. `own_matmuls`
     overrules the choice between generated CPU matmuls and the library's.
     """
-    imported = Importer(module)
+    return compile_imported(
+        Importer(module),
+        options,
+        gpu_schedules=gpu_schedules,
+        own_matmuls=own_matmuls,
+        observe=_writer(options.dump, module) if options.dump else None,
+    )
+
+
+def compile_imported(
+    imported: Importer,
+    options: _options.Options,
+    *,
+    gpu_schedules: bool = False,
+    own_matmuls: bool | None = None,
+    observe: Callable[[str, str], None] | None = None,
+) -> tracing.Compiled:
+    """The part of `compile_aten` that needs no FX graph, and so can start from the disk cache."""
     executable = _core.compile(
         imported.graph,
         imported.constants,
@@ -57,8 +74,9 @@ def compile_aten(
         threads=torch.get_num_threads(),
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
-        observe=_writer(options.dump, module) if options.dump else None,
+        observe=observe,
         tuning=_cache.tuning(),
+        store=_cache.store(),
     )
     executable.cuda_graphs = options.cuda_graphs
 

@@ -12,6 +12,7 @@
 #include "plan/steps.h"
 #include "schedule/schedule.h"
 #include "splice/splice.h"
+#include "support/progress.h"
 
 namespace tilefuse::plan {
 namespace {
@@ -86,8 +87,10 @@ void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks)
 
 Compiled compile(const graph::source::Graph& source, const Options& options,
                  std::shared_ptr<cuda::Compiler> cuda) {
+  const Progress progress("fusing");
   const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
   const auto checkpoint = [&](const char* stage) {
+    Progress::stop_if_asked();
     graph::verify(*graph);
     if (options.observe) options.observe(stage, cat(*graph));
   };
@@ -125,8 +128,8 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   for (const graph::source::Call& call : source.calls) program.origins.push_back(call.origin);
 
   // Last and all at once, so that equal kernels compile once and the others side by side.
-  auto variants =
-      std::make_shared<Variants>(KernelCompiler(std::move(cuda), options.threads), options.tuning);
+  auto variants = std::make_shared<Variants>(
+      KernelCompiler(std::move(cuda), options.threads, options.store), options.tuning);
   variants->add_expected(builder.launches(), program, options);
   if (options.observe) options.observe("program", cat(program));
   return {std::move(program), std::move(variants)};

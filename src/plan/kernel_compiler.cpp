@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <tuple>
 
-#include "cpu/compile.h"
+#include "plan/cpu_code.h"
 #include "support/error.h"
+#include "support/progress.h"
 #include "tile/text.h"
 
 namespace tilefuse::plan {
@@ -52,16 +54,26 @@ std::string settings_of(const KernelJob& job) {
                                    o.num_ctas, o.max_registers, o.cooperative, o.flush_denormals}));
 }
 
+// After a failure or a Ctrl-C, no further task begins.
 void for_each_in_parallel(size_t count, int threads, const std::function<void(size_t)>& task) {
+  const Progress progress("compiling kernels");
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < count; i = next++) task(i);
+  const auto work = [&](bool reports) {
+    try {
+      for (size_t i = next++; i < count; i = next++) {
+        if (reports) progress.count(i, count);
+        task(i);
+      }
+    } catch (...) {
+      next = count;
+      throw;
+    }
   };
   std::vector<std::future<void>> workers;
   for (size_t i = 1; i < std::min<size_t>(threads, count); ++i) {
-    workers.push_back(std::async(std::launch::async, work));
+    workers.push_back(std::async(std::launch::async, work, false));
   }
-  work();
+  work(true);
   for (std::future<void>& worker : workers) worker.get();
 }
 
@@ -73,7 +85,7 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
   // Nothing is remembered until all have compiled, so a failure leaves no half-made kernel behind.
   std::unordered_map<std::string, int> fresh_positions;
   std::vector<runtime::Kernel> fresh;
-  std::vector<std::pair<size_t, const KernelJob*>> for_cpu;
+  std::vector<std::tuple<size_t, const KernelJob*, std::string>> for_cpu;
   std::vector<size_t> for_gpu;
   std::vector<cuda::Request> requests;
   std::vector<int> result;
@@ -89,7 +101,7 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
     result.push_back(entry->second);
     if (!is_new) continue;
     if (job.device.is_cpu()) {
-      for_cpu.emplace_back(fresh.size(), &job);
+      for_cpu.emplace_back(fresh.size(), &job, std::move(text));
     } else {
       for_gpu.push_back(fresh.size());
       requests.push_back(job.options);
@@ -100,8 +112,9 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
   }
 
   for_each_in_parallel(for_cpu.size(), threads_, [&](size_t i) {
-    const auto [position, job] = for_cpu[i];
-    fresh[position].code = cpu::compile(job->module, {.contract = job->options.contract});
+    const auto& [position, job, text] = for_cpu[i];
+    fresh[position].code =
+        cpu_code_for(job->module, text, {.contract = job->options.contract}, store_.get());
   });
   if (!requests.empty()) {
     std::vector<runtime::CudaCode> cubins = cuda_->compile(requests);

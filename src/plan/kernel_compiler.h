@@ -7,6 +7,7 @@
 
 #include "cuda/compiler.h"
 #include "runtime/program.h"
+#include "runtime/store.h"
 #include "support/device.h"
 #include "tile/ir.h"
 
@@ -37,8 +38,9 @@ class LaunchSource {
 /// Compiles each distinct kernel once.
 class KernelCompiler {
  public:
-  KernelCompiler(std::shared_ptr<cuda::Compiler> cuda, int threads)
-      : cuda_(std::move(cuda)), threads_(threads) {}
+  KernelCompiler(std::shared_ptr<cuda::Compiler> cuda, int threads,
+                 std::shared_ptr<const runtime::Store> store)
+      : cuda_(std::move(cuda)), threads_(threads), store_(std::move(store)) {}
 
   /// Compiles the jobs side by side, and returns the position of each in `kernels()`.
   std::vector<int> compile(const std::vector<KernelJob>& jobs);
@@ -47,6 +49,7 @@ class KernelCompiler {
  private:
   std::shared_ptr<cuda::Compiler> cuda_;
   int threads_;
+  std::shared_ptr<const runtime::Store> store_;
   std::unordered_map<std::string, int> positions_;
   std::vector<runtime::Kernel> kernels_;
 };

@@ -8,6 +8,7 @@
 
 #include "cpu/compile.h"
 #include "runtime/program.h"
+#include "runtime/store.h"
 #include "support/device.h"
 
 namespace tilefuse::plan {
@@ -39,6 +40,8 @@ struct Options {
   std::function<void(const std::string& stage, const std::string& text)> observe;
   /// If it is set, it remembers which configs of users' kernels were fastest.
   std::shared_ptr<runtime::TuningCache> tuning;
+  /// If it is set, it keeps the machine code of CPU kernels.
+  std::shared_ptr<const runtime::Store> store;
   NanCheck nan_check = NanCheck::Off;
   /// If it is set, it is given what a report needs beyond the Program.
   Inspection* inspection = nullptr;

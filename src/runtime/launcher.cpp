@@ -124,6 +124,7 @@ int Launcher::choose_config(Frame& frame) {
     if (is_enabled(*known, frame) && refusal(*known, frame).empty()) return settle(*known);
   }
 
+  const Progress progress("tuning " + name_);
   std::vector<int> candidates;
   std::string refusals;
   for (int config = 0; config < launch_.configs.size(); ++config) {
@@ -139,7 +140,8 @@ int Launcher::choose_config(Frame& frame) {
   // Nothing can be timed inside a caller's CUDA graph capture, so tuning waits for a later call.
   if (!launch_.device.is_cpu() && frame.stream(launch_.device).capturing()) return candidates[0];
 
-  const int best = tune(launch_, candidates, [&](int config) { launch(config, frame); }, frame);
+  const int best =
+      tune(launch_, candidates, [&](int config) { launch(config, frame); }, frame, progress);
   if (cache != nullptr) cache->remember(identity, key, best);
   return settle(best);
 }

@@ -93,12 +93,13 @@ class Bench {
 }  // namespace
 
 int tune(const Launch& launch, std::span<const int> candidates, const std::function<void(int)>& run,
-         Frame& frame) {
+         Frame& frame, const Progress& progress) {
   Bench bench(launch, frame);
   int best = candidates[0];
   double best_seconds = std::numeric_limits<double>::infinity();
   try {
-    for (const int config : candidates) {
+    for (size_t done = 0; const int config : candidates) {
+      progress.count(done++, candidates.size());
       const double seconds = bench.measure([&] { run(config); });
       if (seconds < best_seconds) {
         best = config;

@@ -1,31 +1,28 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "runtime/store.h"
+
 namespace tilefuse::runtime {
 
-/// Remembers which config tuning chose, in memory and in a folder that processes may share.
-///
-/// Nothing here fails: an entry that cannot be read or written costs only the time to tune again.
-/// Many threads may use it at once.
+/// Remembers which config tuning chose, in memory and in a Store. Many threads may use it at once.
 class TuningCache {
  public:
-  /// The folder is made when it is first needed. With an empty path, nothing goes to disk.
-  explicit TuningCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// With no store, nothing goes to disk.
+  explicit TuningCache(std::shared_ptr<const Store> store) : store_(std::move(store)) {}
 
   std::optional<int> recall(const std::string& identity, std::span<const int64_t> key);
   void remember(const std::string& identity, std::span<const int64_t> key, int config);
 
  private:
-  std::filesystem::path file_for(const std::string& subject) const;
-
-  std::filesystem::path folder_;
+  std::shared_ptr<const Store> store_;
   std::mutex mutex_;
   std::map<std::string, int> known_;
 };

@@ -34,6 +34,7 @@ ASSERTING = kernel("""%y = arith.addf %x, %x : f32
 @pytest.fixture
 def ptx_of(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEFUSE_CACHE_MB", "0")
 
     def compile_to_ptx(ttir, **options):
         before = set(tmp_path.glob("*/*.ptx"))

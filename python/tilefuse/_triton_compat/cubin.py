@@ -2,20 +2,24 @@
 
 import json
 import os
+import pickle
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton
-from triton._C.libtriton import ir
+from triton import knobs
+from triton._C import libtriton
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import make_backend
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from tilefuse import _cache, _core
 from tilefuse._errors import UnsupportedError
 
 _WARP_SIZE = 32
@@ -55,17 +59,66 @@ class Compiled:
 
 
 def compile_all(requests: Sequence[Request]) -> list[Compiled]:
-    """Gives one result per request. Triton's passes and ptxas run without the GIL."""
-    distinct = list(dict.fromkeys(requests))
-    targets = [_target_of(request) for request in distinct]
-    # The first compile in a process hashes Triton's own files, which every thread would repeat.
-    triton.runtime.cache.triton_key()
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilefuse-compile")
-    try:
-        compiled = dict(zip(distinct, pool.map(_compile, distinct, targets), strict=True))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Gives one result per request.
+
+    Triton has a cache too, but a process must hash all of Triton's files before it can use it.
+    """
+    store, toolchain = _cache.store(), _toolchain()
+    targets = {request: _target_of(request) for request in requests}
+    keys: dict[Request, str] = {}
+    compiled: dict[Request, Compiled] = {}
+    for request, target in targets.items():
+        # Other options may name files, whose contents only Triton's key covers.
+        if store and toolchain and not request.other_options:
+            keys[request] = f"cubin {toolchain} {target} {replace(request, device=0)}"
+            if (stored := store.get(keys[request])) is not None:
+                compiled[request] = pickle.loads(stored)
+
+    missing = {request: target for request, target in targets.items() if request not in compiled}
+    for request, result in _compile_side_by_side(missing).items():
+        compiled[request] = result
+        # The cause of a refusal may not last: ptxas may have been killed.
+        if store and request in keys and not result.refusal:
+            store.put(keys[request], pickle.dumps(result))
     return [compiled[request] for request in requests]
+
+
+def _compile_side_by_side(targets: Mapping[Request, GPUTarget]) -> dict[Request, Compiled]:
+    """Triton's passes and ptxas run without the GIL."""
+    compiled: dict[Request, Compiled] = {}
+    if not targets:
+        return compiled
+    with _core.Progress("compiling kernels") as progress:
+        # The first compile in a process hashes Triton's own files, which every thread would repeat.
+        triton.runtime.cache.triton_key()
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilefuse-compile")
+        try:
+            results = pool.map(_compile, targets.keys(), targets.values())
+            for request in targets:
+                progress.count(len(compiled), len(targets))
+                compiled[request] = next(results)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return compiled
+
+
+def _toolchain() -> str | None:
+    """What cubins depend on beside their requests. None if Triton should see every compile."""
+    compilation, runtime = knobs.compilation, knobs.runtime
+    watchers = (compilation.listener, getattr(runtime, "add_stages_inspection_hook", None))
+    if compilation.always_compile or compilation.override or compilation.dump_ir or any(watchers):
+        return None
+    settings: list[Any] = [triton.__version__, sorted(get_cache_invalidating_env_vars().items())]
+    files = [libtriton.__file__, *Path(triton.__file__).parent.glob("backends/nvidia/*/ptxas*")]
+    # Reading some knobs runs the program that they name, so this reads what they were set to.
+    for group in (compilation, knobs.nvidia, knobs.language, knobs.proton):
+        for name, knob in group.knob_descriptors.items():
+            value = vars(group).get(name, os.environ.get(knob.key))
+            settings.append(value)
+            if isinstance(value, str) and os.path.isfile(value):
+                files.append(value)
+    settings.append(getattr(compilation, "instrumentation_mode", None))
+    return repr([*settings, *((each.st_size, each.st_mtime_ns) for each in map(os.stat, files))])
 
 
 def _target_of(request: Request) -> GPUTarget:

@@ -16,7 +16,8 @@ from tilefuse import _cache
 
 
 def entries():
-    return sorted(Path(os.environ["TILEFUSE_CACHE_DIR"]).glob("tuning/*"))
+    files = sorted(Path(os.environ["TILEFUSE_CACHE_DIR"]).glob("*/*"))
+    return [file for file in files if b"tuning " in file.read_bytes()[:200]]
 
 
 def start_afresh():
@@ -150,8 +151,8 @@ def test_the_choice_is_remembered_in_a_private_file(device):
     (entry,) = entries()
     assert [stat.S_IMODE(p.stat().st_mode) for p in (entry, entry.parent)] == [0o600, 0o700]
 
-    subject, _, choice = entry.read_text().rpartition(" ")
-    entry.write_text(f"{subject} {1 - int(choice[0])};\n")
+    text = entry.read_text()
+    _cache.store().put(text[text.index("tuning ") : -1], b"%d" % (1 - int(text[-1])))
     start_afresh()
     assert {first, config_of(add, x, x)} == {"BLOCK=32", "BLOCK=128, num_warps=2"}
     config_of(add, x.double(), x.double())
@@ -163,11 +164,11 @@ def test_a_damaged_entry_or_an_unusable_folder_costs_only_time(device, monkeypat
     compiled(add)(x, x)
     (entry,) = entries()
     whole = entry.read_bytes()
-    for damaged in (whole[:-2], whole[:-3] + b"9;\n", b"\xff" * 1000):
+    for damaged in (whole[:-2], whole[:-1] + b"9", b"\xff" * 1000):
         entry.write_bytes(damaged)
         start_afresh()
         assert_close(compiled(add)(x, x), x * 2)
-        assert entry.read_bytes()[-3:] in (b"0;\n", b"1;\n")
+        assert entry.read_bytes()[-2:] in (b"]0", b"]1")
 
     monkeypatch.setenv("TILEFUSE_CACHE_DIR", str(entry / "below a file"))
     start_afresh()
