@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/executable.h"
 #include "bindings/module.h"
@@ -14,10 +15,10 @@ namespace tilefuse::bindings {
 namespace {
 
 nb::object compile(const graph::source::Graph& source, const nb::list& constants,
-                   nb::object fallback, bool strict, bool kernel_fusion, int threads,
+                   const nb::object& fallback, bool strict, bool kernel_fusion, int threads,
                    bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
                    std::shared_ptr<runtime::TuningCache> tuning,
-                   std::shared_ptr<runtime::Store> store) {
+                   std::shared_ptr<runtime::Store> store, std::optional<std::vector<int>> frozen) {
   plan::Options options{.strict = strict,
                         .kernel_fusion = kernel_fusion,
                         .threads = threads,
@@ -25,6 +26,7 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                         .own_matmuls = own_matmuls,
                         .tuning = std::move(tuning),
                         .store = std::move(store)};
+  options.frozen = std::move(frozen);
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -36,8 +38,13 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
     const nb::gil_scoped_release released;
     return plan::compile(source, options, cuda);
   }();
-  return make_executable(std::move(compiled.program), std::move(compiled.specializer), constants,
-                         std::move(fallback));
+  const auto load = [&](plan::Compiled& part) {
+    return make_executable(std::move(part.program), std::move(part.specializer), constants,
+                           fallback);
+  };
+  nb::object executable = load(compiled);
+  if (compiled.folding) executable.attr("folding") = load(*compiled.folding);
+  return executable;
 }
 
 }  // namespace
@@ -47,11 +54,12 @@ void bind_compile(nb::module_& module) {
   module.def(
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
       "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
-      "tuning"_a = nb::none(), "store"_a = nb::none(),
+      "tuning"_a = nb::none(), "store"_a = nb::none(), "frozen"_a = nb::none(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
               "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
               "None, observe: object, "
-              "tuning: TuningCache | None = None, store: Store | None = None) -> Executable"));
+              "tuning: TuningCache | None = None, store: Store | None = None, frozen: list[int] | "
+              "None = None) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

@@ -199,7 +199,16 @@ class PythonExecutable {
     return nb::make_tuple(outputs, steps);
   }
 
+  std::vector<int> read_inputs() const {
+    std::vector<int> positions;
+    for (int i = 0; i < program().inputs.size(); ++i) {
+      if (!std::holds_alternative<std::monostate>(program().inputs[i])) positions.push_back(i);
+    }
+    return positions;
+  }
+
   bool cuda_graphs = true;
+  nb::object folding = nb::none();
 
  private:
   TorchBridge& torch_;
@@ -243,6 +252,11 @@ void bind_executable(nb::module_& module) {
               "Whether CUDA graphs may replace launches.")
       .def_prop_ro("replayed_steps", &PythonExecutable::replayed_steps,
                    "How many steps have run as part of a CUDA graph.")
+      .def_prop_ro("read_inputs", &PythonExecutable::read_inputs,
+                   "The positions of the inputs that it looks at. The others may be anything.")
+      .def_rw("folding", &PythonExecutable::folding,
+              nb::for_getter(nb::sig("def folding(self) -> Executable | None")),
+              "With frozen weights, what computes the inputs that follow the graph's own.")
       .def("__str__", [](const PythonExecutable& self) { return cat(self.program()); });
   // Tells AOTAutograd to pass one list, which the callee may empty.
   type.attr("_boxed_call") = true;

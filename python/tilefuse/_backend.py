@@ -11,6 +11,7 @@ import torch
 from torch.fx import GraphModule
 
 from tilefuse import _cache, _core, _options
+from tilefuse._freeze import with_folded
 from tilefuse._import import Importer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._report import recording
@@ -77,6 +78,7 @@ def compile_imported(
         observe=observe,
         tuning=_cache.tuning(),
         store=_cache.store(),
+        frozen=imported.weights if options.freeze else None,
     )
     executable.cuda_graphs = options.cuda_graphs
 
@@ -87,7 +89,7 @@ def compile_imported(
         recording.steps.extend(steps)
         return list(outputs)
 
-    return run
+    return with_folded(run, executable.folding)
 
 
 def _writer(parent: Path, module: GraphModule) -> Callable[[str, str], None]:

@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate, map_arg
 from tilefuse._core import DType, ScalarType, SourceGraph, ValueId, attach_launch
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
-from tilefuse._torch_compat import tracing
+from tilefuse._torch_compat import tracing, weights
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
 
@@ -81,6 +81,7 @@ class Importer:
         self.graph.deterministic = torch.are_deterministic_algorithms_enabled()
         self.constants: list[Any] = []
         self.fallbacks = Fallbacks()
+        self.weights = weights.marked(module)
         self._sizes = Sizes()
         self._ops: dict[tuple[Any, bool], int] = {}
         self._schemas: dict[Any, tracing.Schema] = {}

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 
 namespace tilefuse::graph {
@@ -18,5 +20,12 @@ void overlap_collectives(Graph& graph);
 /// Drops each copy of a whole tensor where the original can serve in its place. Above all, an
 /// update of a copy becomes an update in place once nothing needs the old contents.
 void elide_copies(Graph& graph);
+
+/// Gives channels-last operands and results to each convolution, forward or backward, that
+/// `prefers` them, and keeps that layout in the generated kernels between convolutions.
+void use_channels_last(Graph& graph, const std::function<bool(const Node&)>& prefers);
+
+/// Leaves the bias of each convolution that `gains` by it to the generated kernel that follows.
+void detach_convolution_biases(Graph& graph, const std::function<bool(const Node&)>& gains);
 
 }  // namespace tilefuse::graph

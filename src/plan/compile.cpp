@@ -5,10 +5,12 @@
 #include "fusion/fuse.h"
 #include "fusion/matmul.h"
 #include "fusion/siblings.h"
+#include "graph/freeze.h"
 #include "graph/lower.h"
 #include "graph/passes.h"
 #include "plan/generated_matmul.h"
 #include "plan/kernel_compiler.h"
+#include "plan/layouts.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
 #include "splice/splice.h"
@@ -83,32 +85,20 @@ void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks)
   tasks = std::move(merged);
 }
 
-}  // namespace
+void checkpoint(const graph::Graph& graph, const Options& options, const char* stage) {
+  Progress::stop_if_asked();
+  graph::verify(graph);
+  if (options.observe) options.observe(stage, cat(graph));
+}
 
-Compiled compile(const graph::source::Graph& source, const Options& options,
-                 std::shared_ptr<cuda::Compiler> cuda) {
-  const Progress progress("fusing");
-  const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
-  const auto checkpoint = [&](const char* stage) {
-    Progress::stop_if_asked();
-    graph::verify(*graph);
-    if (options.observe) options.observe(stage, cat(*graph));
-  };
-  checkpoint("lower");
-
-  graph::share_library_operands(*graph);
-  // A dead reader would keep a copy alive, so those go first.
-  graph::remove_dead_nodes(*graph);
-  graph::elide_copies(*graph);
-  graph::overlap_collectives(*graph);
-  checkpoint("simplify");
-
+Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
+                  const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
   fusion::split_reductions(*graph, [&](Device device) {
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
                                              : schedule::cpu_limits(options.threads);
   });
-  checkpoint("split reductions");
+  checkpoint(*graph, options, "split reductions");
 
   std::vector<fusion::Task> tasks = fusion::fuse(*graph);
   fusion::fuse_matmuls(*graph, tasks, [&](const fusion::Contraction& product) {
@@ -133,6 +123,39 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   variants->add_expected(builder.launches(), program, options);
   if (options.observe) options.observe("program", cat(program));
   return {std::move(program), std::move(variants)};
+}
+
+}  // namespace
+
+Compiled compile(const graph::source::Graph& source, const Options& options,
+                 std::shared_ptr<cuda::Compiler> cuda) {
+  const Progress progress("fusing");
+  const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
+  checkpoint(*graph, options, "lower");
+
+  graph::share_library_operands(*graph);
+  // A dead reader would keep a copy alive, so those go first.
+  graph::remove_dead_nodes(*graph);
+  graph::elide_copies(*graph);
+  graph::overlap_collectives(*graph);
+  checkpoint(*graph, options, "simplify");
+
+  choose_layouts(*graph, options);
+  // After the layouts, whose copies of weights it takes out too.
+  auto folding =
+      options.frozen ? graph::split_off_constants(*graph, *options.frozen) : std::nullopt;
+  checkpoint(*graph, options, "layouts");
+
+  Compiled compiled = generate(source, graph, options, cuda);
+  if (folding) {
+    checkpoint(*folding, options, "folding");
+    Options once = options;
+    once.benchmark_fusion = false;
+    once.inspection = nullptr;
+    compiled.folding = std::make_shared<Compiled>(
+        generate(source, std::make_shared<graph::Graph>(std::move(*folding)), once, cuda));
+  }
+  return compiled;
 }
 
 }  // namespace tilefuse::plan

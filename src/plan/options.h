@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cpu/compile.h"
 #include "runtime/program.h"
@@ -45,6 +46,8 @@ struct Options {
   NanCheck nan_check = NanCheck::Off;
   /// If it is set, it is given what a report needs beyond the Program.
   Inspection* inspection = nullptr;
+  /// If it is set, the inputs at these positions and all constants are the same in every call.
+  std::optional<std::vector<int>> frozen = {};
 
   bool schedules_for_gpu(Device device) const { return gpu_schedules || !device.is_cpu(); }
 };

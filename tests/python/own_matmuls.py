@@ -9,10 +9,14 @@ from tilefuse._report import Step, recording
 from tilefuse._torch_compat import tracing
 
 
-def compile_with(fn, *, own=True, dynamic=False):
+def compile_with(fn, *, own=True, dynamic=False, freeze=False, gpu_schedules=False):
+    options = _options.Options(freeze=freeze)
+
     def backend(module, inputs):
         return tracing.trace_to_aten(
-            module, inputs, lambda aten: compile_aten(aten, _options.Options(), own_matmuls=own)
+            module,
+            inputs,
+            lambda aten: compile_aten(aten, options, own_matmuls=own, gpu_schedules=gpu_schedules),
         )
 
     torch.compiler.reset()

@@ -16,6 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
+from tilefuse._torch_compat import weights
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
 
 __all__ = ["tree_leaves"]
@@ -44,8 +45,13 @@ def trace_to_aten(
         compiled._boxed_call = True  # type: ignore[attr-defined]
         return compiled
 
+    def inference_compiler(graph: GraphModule, examples: Sequence[Any]) -> Compiled:
+        weights.mark(graph, module, inputs)
+        return compiler(graph, examples)
+
     return aot_autograd(
         fw_compiler=compiler,
+        inference_compiler=inference_compiler,
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )(module, inputs)

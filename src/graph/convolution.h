@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+/// Reads the LibraryCalls of convolutions. The operands of a forward one are the image, the filters
+/// and perhaps a bias. Those of a backward one are the result's gradient, the image and the
+/// filters.
+namespace tilefuse::graph {
+
+/// The positions of the arguments of `aten::convolution`.
+enum ConvolutionArgument : uint8_t {
+  kConvolutionBias = 2,
+  kConvolutionStride,
+  kConvolutionPadding,
+  kConvolutionDilation,
+  kConvolutionIsTransposed,
+  kConvolutionGroups = 8,
+};
+
+inline bool calls_library(const Node& node, std::string_view op) {
+  const auto* call = std::get_if<LibraryCall>(&node.op);
+  return call != nullptr && call->op == op;
+}
+
+inline bool is_convolution(const Node& node) { return calls_library(node, "aten::convolution"); }
+
+inline bool is_convolution_backward(const Node& node) {
+  return calls_library(node, "aten::convolution_backward");
+}
+
+/// One of a forward convolution's arguments that is a single number.
+inline const Expr& convolution_setting(const Node& node, ConvolutionArgument position) {
+  return std::get<Scalar>(std::get<LibraryCall>(node.op).arguments[position].value).value;
+}
+
+/// The dense layout whose axis 1 is innermost.
+inline Layout channels_last(DType dtype, const Exprs& sizes) {
+  std::vector<int> order{0};
+  for (int axis = 2; axis < sizes.size(); ++axis) order.push_back(axis);
+  order.push_back(1);
+  return dense(dtype, sizes, order);
+}
+
+}  // namespace tilefuse::graph

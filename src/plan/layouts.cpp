@@ -1,0 +1,49 @@
+#include "plan/layouts.h"
+
+#include <algorithm>
+
+#include "graph/convolution.h"
+#include "graph/freeze.h"
+#include "graph/passes.h"
+#include "plan/generated_matmul.h"
+
+namespace tilefuse::plan {
+namespace {
+
+using graph::Node;
+
+bool is_on_gpu(const graph::Graph& graph, const Node& node, const Options& options) {
+  return options.schedules_for_gpu(graph.tensors[node.operand(0).tensor].device);
+}
+
+bool is_generated(const graph::Graph& graph, const Node& node, const Options& options) {
+  const auto product = fusion::contraction_of(node);
+  return product && generates_matmul(graph, *product, options);
+}
+
+}  // namespace
+
+void choose_layouts(graph::Graph& graph, const Options& options) {
+  if (options.frozen) {
+    graph::fold_batch_norms(graph, *options.frozen);
+    // A kernel of ours would lose what it does to its result while that is in the cache.
+    graph::merge_matmuls(graph, *options.frozen, [&](const Node& node, bool is_read_by_loops) {
+      return !is_read_by_loops || !is_generated(graph, node, options);
+    });
+  }
+
+  // cuDNN adds a bias with a kernel of its own.
+  graph::detach_convolution_biases(
+      graph, [&](const Node& node) { return is_on_gpu(graph, node, options); });
+  // Tensor cores read channels-last, so cuDNN transposes anything else on its way in and out.
+  // Around a lone convolution we would only do the same.
+  const bool has_several = std::ranges::count_if(graph.nodes, [](const Node& node) {
+                             return is_convolution(node) || is_convolution_backward(node);
+                           }) > 1;
+  graph::use_channels_last(graph, [&](const Node& node) {
+    return has_several && is_on_gpu(graph, node, options) &&
+           node.operand(0).layout.dtype != DType::F64;
+  });
+}
+
+}  // namespace tilefuse::plan

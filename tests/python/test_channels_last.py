@@ -1,0 +1,83 @@
+"""Networks of convolutions keep channels-last inside, and eager's strides outside."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from own_matmuls import compile_with
+from torch import nn
+
+
+@pytest.fixture
+def compile_for(device):
+    """Compiles as for a GPU, on either device."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield lambda fn, **settings: compile_with(fn, own=False, gpu_schedules=True, **settings)
+
+
+def convolution_layouts(fn):
+    """For each convolution that the library runs, whether its image is channels-last."""
+    with torch.profiler.profile(record_shapes=True) as profile:
+        fn()
+    images = {"aten::convolution": 0, "aten::convolution_backward": 1}
+    return [
+        event.structured_input_strides[images[event.name]][1] == 1
+        for event in profile.events()
+        if event.name in images
+    ]
+
+
+class Network(nn.Module):
+    def __init__(self, between):
+        super().__init__()
+        self.first = nn.Conv2d(3, 8, 3, padding=1)
+        self.second = nn.Conv2d(8, 8, 3, padding=1, groups=2)
+        self.last = nn.ConvTranspose2d(8, 4, 2, stride=2)
+        self.between = between
+
+    def forward(self, x):
+        x = self.between(self.first(x))
+        y = (self.second(x) + x).relu()
+        return self.last(y), y, y.flatten(1) * 2, y.mean((2, 3))
+
+
+BETWEEN = {
+    "pool": lambda x: F.max_pool2d(x.relu(), 3, 2, 1),
+    "group_norm": lambda x: F.silu(F.group_norm(x, 2)),
+    "upsample": lambda x: F.interpolate(x, scale_factor=2),
+    "shuffle": lambda x: x.unflatten(1, (2, 4)).transpose(1, 2).flatten(1, 2),
+    "cat": lambda x: torch.cat([x[:, 5:], x[:, :5].sin()], 1),
+    "fallback": lambda x: torch.linalg.matrix_exp(x / 8),
+    "matmul": lambda x: x @ x / 8,
+    "update": lambda x: x.index_fill(1, torch.tensor([2], device=x.device), 1.0),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_inference(device, compile_for, between):
+    model, x = Network(BETWEEN[between]).to(device), torch.randn(2, 3, 10, 10, device=device)
+    compiled = compile_for(model)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), model(x), check_stride=True)
+        assert convolution_layouts(lambda: compiled(x)) == [True] * 3
+
+
+def test_dynamic_sizes(device, compile_for):
+    model = Network(BETWEEN["pool"]).to(device)
+    compiled = compile_for(model, dynamic=True)
+    with torch.no_grad():
+        for sizes in [(2, 3, 10, 12), (4, 3, 7, 19)]:
+            x = torch.randn(sizes, device=device)
+            torch.testing.assert_close(compiled(x), model(x), check_stride=True)
+
+
+def test_training(device, compile_for):
+    model = Network(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))).to(device)
+    x = torch.randn(2, 3, 10, 10, device=device, requires_grad=True)
+
+    def gradients(fn):
+        loss = sum(each.square().mean() for each in fn(x))
+        return torch.autograd.grad(loss, [x, *model.parameters()])
+
+    compiled = compile_for(model)
+    torch.testing.assert_close(gradients(compiled), gradients(model), check_stride=True)
+    assert convolution_layouts(lambda: gradients(compiled)) == [True] * 6
