@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <stdexcept>
+
 #include "bindings/module.h"
 #include "bindings/torch_bridge.h"
 #include "runtime/executable.h"
@@ -27,7 +29,9 @@ Value scalar_of(nb::handle object, runtime::ScalarRef::Type type) {
   if (type == runtime::ScalarRef::Type::Real) {
     value = PyFloat_AsDouble(object.ptr());
   } else {
-    value = static_cast<int64_t>(PyLong_AsLongLong(object.ptr()));
+    int overflow = 0;
+    value = static_cast<int64_t>(PyLong_AsLongLongAndOverflow(object.ptr(), &overflow));
+    if (overflow != 0) throw std::overflow_error("a dynamic integer does not fit in 64 bits");
   }
   if (PyErr_Occurred() == nullptr) return value;
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
@@ -37,9 +41,9 @@ Value scalar_of(nb::handle object, runtime::ScalarRef::Type type) {
 
 /// Borrows `object` as what `binding` wants. If it is something else this gives nothing, and the
 /// runtime says which value was wrong.
-Value from_python(const TorchBridge& torch, nb::handle object, const Binding& binding) {
+Value from_python(TorchBridge& torch, nb::handle object, const Binding& binding) {
   if (std::holds_alternative<runtime::BufferRef>(binding)) {
-    return torch.is_tensor(object) ? Value(torch.borrow(object)) : Value();
+    return torch.is_tensor(object) ? Value(torch.borrow_elements(object)) : Value();
   }
   if (const auto* scalar = std::get_if<runtime::ScalarRef>(&binding)) {
     return scalar_of(object, scalar->type);

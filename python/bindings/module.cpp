@@ -4,6 +4,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   using namespace tilefuse::bindings;
   bind_errors(module);
   bind_executable(module);
+  bind_overlap(module);
   bind_source(module);
   bind_cache(module);
   bind_progress(module);

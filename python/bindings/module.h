@@ -9,6 +9,7 @@ void bind_cache(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_errors(nanobind::module_& module);
 void bind_progress(nanobind::module_& module);
+void bind_overlap(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_tile(nanobind::module_& module);
 void bind_triton_cpu(nanobind::module_& module);

@@ -31,6 +31,7 @@ TorchBridge::TorchBridge(const nb::module_& settings)
     : arenas_(host_),
       lanes_(make_graph_pool),
       tensor_type_(settings.attr("TensorBase")),
+      in_memory_(settings.attr("in_memory")),
       autocast_is_on_(settings.attr("autocast_is_on")),
       suspend_autocast_(settings.attr("suspend_autocast")),
       matmul_precision_(settings.attr("matmul_precision")),
@@ -41,6 +42,9 @@ TorchBridge::TorchBridge(const nb::module_& settings)
   torch->bind_optional(from_python_, "torch_tensor_from_pyobject");
   torch->bind_optional(to_python_, "torch_tensor_to_pyobject");
   if (to_python_ == nullptr) torch->bind(wrap_variable_, "_Z16THPVariable_WrapRKN2at10TensorBaseE");
+  // The shim has neither. They are in a library that this one depends on.
+  torch->bind(is_negated_, "_ZN2at6native6is_negERKNS_6TensorE");
+  torch->bind(is_zeros_, "_ZN2at6native14_is_zerotensorERKNS_6TensorE");
 
   // Borrowing the inline handle costs nothing, which counts with hundreds of parameters. That
   // layout is not promised, so it is tried on one tensor before it is relied on.
@@ -59,6 +63,13 @@ runtime::Tensor TorchBridge::borrow(nb::handle tensor) const {
   void* handle = nullptr;
   TF_CHECK(from_python_(tensor.ptr(), &handle) == 0);
   return runtime::TorchHost::own(handle);
+}
+
+// Dynamo guards against these, but autograd and fallbacks hand them over unannounced.
+runtime::Tensor TorchBridge::borrow_elements(nb::handle tensor) {
+  runtime::Tensor borrowed = borrow(tensor);
+  if (!is_negated_(borrowed.get()) && !is_zeros_(borrowed.get())) return borrowed;
+  return host_.share(borrow(in_memory_(tensor)));
 }
 
 nb::object TorchBridge::wrap(const runtime::Tensor& tensor) const {

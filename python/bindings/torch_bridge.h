@@ -23,6 +23,8 @@ class TorchBridge {
   bool is_tensor(nanobind::handle object) const;
   /// It is valid as long as `tensor` lives.
   runtime::Tensor borrow(nanobind::handle tensor) const;
+  /// As `borrow`, but a tensor that is lazily negated, or lazily all zeros, is copied into memory.
+  runtime::Tensor borrow_elements(nanobind::handle tensor);
   nanobind::object wrap(const runtime::Tensor& tensor) const;
 
   /// Turns autocast off for this thread. Gives None, or what `resume_autocast` needs.
@@ -38,6 +40,7 @@ class TorchBridge {
   runtime::ArenaPool arenas_;
   runtime::Lanes lanes_;
   nanobind::object tensor_type_;
+  nanobind::object in_memory_;
   nanobind::object autocast_is_on_;
   nanobind::object suspend_autocast_;
   nanobind::object matmul_precision_;
@@ -46,6 +49,8 @@ class TorchBridge {
   int32_t (*from_python_)(void* object, void** tensor) = nullptr;
   int32_t (*to_python_)(void* tensor, void* type, void** object) = nullptr;
   PyObject* (*wrap_variable_)(void* tensor) = nullptr;
+  bool (*is_negated_)(void* tensor) = nullptr;
+  bool (*is_zeros_)(void* tensor) = nullptr;
   bool handle_is_inline_ = false;
 };
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from tilefuse import _cache, _core, _options
+from tilefuse import _cache, _core, _options, _overlap
 from tilefuse._freeze import with_folded
 from tilefuse._import import Importer
 from tilefuse._replacements.registry import apply_registered
@@ -31,9 +31,13 @@ def backend(
     resolved = _options.resolve(options, mode)
     with launches.tracing():
         apply_registered(module)
-        return tracing.trace_to_aten(
-            module, example_inputs, lambda aten: compile_aten(aten, resolved)
-        )
+
+    def trace_for(inputs: Sequence[Any]) -> Callable[..., Any]:
+        with launches.tracing():
+            return tracing.trace_to_aten(module, inputs, lambda aten: compile_aten(aten, resolved))
+
+    compiled, assumptions = _overlap.traced(lambda: trace_for(example_inputs), example_inputs)
+    return _overlap.guarded(compiled, assumptions, module, example_inputs, trace_for)
 
 
 def compile_aten(

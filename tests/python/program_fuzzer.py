@@ -3,7 +3,9 @@
     python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules]
 
 Inputs are small integers, so most values are exact in every dtype and must be equal. Ops that jump
-(comparisons, casts to integers, argmax) are only given such values.
+(comparisons, casts to integers, argmax) are only given such values. Some programs are called again
+with other sizes, and some with inputs that overlap in memory, before or after a call with inputs
+that are apart.
 """
 
 import argparse
@@ -85,6 +87,16 @@ def overlaps_itself(tensor):
     return places.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
 
 
+def overlapping(tensors, shift):
+    """Tensors with the same sizes and strides, in one storage for each dtype."""
+    length = max(x.untyped_storage().nbytes() // x.element_size() for x in tensors) + 2 * shift
+    memory = {x.dtype: x.new_zeros(length) for x in tensors}
+    return [
+        memory[x.dtype].as_strided(x.shape, x.stride(), i * shift).copy_(x)
+        for i, x in enumerate(tensors)
+    ]
+
+
 class Program:
     def __init__(self, seed, device):
         self.seed, self.device = seed, device
@@ -100,6 +112,7 @@ class Program:
         # Lines are tried on the CPU, where a bad one raises and does no more harm.
         self.values = {f"x{i}": x for i, x in enumerate(self.inputs(device="cpu"))}
         self.inexact = set()  # Storages.
+        versions = [x._version for x in self.values.values()]
         self.lines = []
         wanted = draw.randint(2, 14)
         for _ in range(20 * wanted):
@@ -107,8 +120,15 @@ class Program:
                 self.try_line()
         names = list(self.values)
         self.outputs = sorted({names[-1], *draw.choices(names, k=draw.randint(0, 3))})
+        # Each is how much the sizes grow, and how far each input starts after the one before.
+        self.calls = [(0, None), (4, None)] if self.dynamic else [(0, None)]
+        inputs = [self.values[f"x{i}"] for i in range(self.input_count)]
+        written = [x for x, before in zip(inputs, versions, strict=True) if x._version > before]
+        if any(x is not y and x.dtype == y.dtype for x in written for y in inputs):
+            for _ in range(draw.choice([1, 1, 2])):
+                self.calls.insert(draw.randint(0, len(self.calls)), (0, draw.randint(0, 3)))
 
-    def inputs(self, growth=0, device=None):
+    def inputs(self, growth=0, shift=None, device=None):
         draw = random.Random(self.seed)
         generator = torch.Generator().manual_seed(self.seed)
         tensors = []
@@ -118,12 +138,13 @@ class Program:
                 shape = [draw.choice([n, 1]) for n in shape][draw.randint(0, len(shape)) :]
             order = draw.sample(range(len(shape)), len(shape))
             gap = draw.choice([0, 0, 0, 1])
-            dtype = draw.choice(FLOATS + INTEGERS[:3])
+            if i == 0 or draw.random() < 0.6:
+                dtype = draw.choice(FLOATS + INTEGERS[:3])
             x = torch.randint(-3, 4, [shape[k] + gap for k in order], generator=generator)
             x = x.to(device or self.device, dtype)[tuple(slice(gap, None) for _ in order)]
             x = x.permute([order.index(k) for k in range(len(shape))])
             tensors.append(x if draw.random() < 0.4 else x.contiguous())
-        return tensors
+        return tensors if shift is None else overlapping(tensors, shift)
 
     def try_line(self):
         draw, names = self.random, list(self.values)
@@ -173,19 +194,20 @@ class Program:
         exec(self.source(), scope)
         return scope["program"]
 
-    def compare(self, backend):
+    def compare(self, backend, calls):
         torch._dynamo.reset()
         eager = self.function()
         compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
-        for growth in (0, 4) if self.dynamic else (0,):
-            expected_inputs, inputs = self.inputs(growth), self.inputs(growth)
+        for growth, shift in calls:
+            expected_inputs, inputs = self.inputs(growth, shift), self.inputs(growth, shift)
             try:
-                eager(*self.inputs(growth, device="cpu"))
+                if self.device != "cpu":
+                    eager(*self.inputs(growth, shift, device="cpu"))
                 expected = eager(*expected_inputs) + expected_inputs
             except (RuntimeError, IndexError):
                 # Other sizes may not suit it, and a GPU lacks some ops, such as an integer matmul.
-                assert growth or self.device != "cpu", "it ran when it was drawn"
-                return
+                assert (growth, shift, self.device) != (0, None, "cpu"), "it ran when it was drawn"
+                continue
             actual = compiled(*inputs) + inputs
             names = self.outputs + [f"x{i}" for i in range(self.input_count)]
             for name, got, want in zip(names, actual, expected, strict=True):
@@ -220,14 +242,15 @@ def check(seed, device="cpu", backend="tilefuse"):
     with warnings.catch_warnings(action="ignore"):
         program = Program(seed, device)
         try:
-            program.compare(backend)
+            program.compare(backend, program.calls)
         except Exception as error:
             try:
-                program.compare("aot_eager")
+                # It is known to be wrong when inputs begin to overlap, which is no excuse.
+                program.compare("aot_eager", [call for call in program.calls if call[1] is None])
             except Exception:
                 return False
             layouts = [(x.dtype, tuple(x.shape), x.stride()) for x in program.inputs()]
-            error.add_note(f"seed {seed}, dynamic={program.dynamic}, {layouts}\n{program.source()}")
+            error.add_note(f"seed {seed}, calls {program.calls}, {layouts}\n{program.source()}")
             raise
     return True
 
@@ -245,6 +268,8 @@ def main():
         try:
             agrees = check(seed, args.device, backend)
             counts["agree" if agrees else "wrong under aot_eager too"] += 1
+            if not agrees:
+                print(f"seed {seed} is wrong under aot_eager too", flush=True)
         except Exception as error:
             counts["wrong"] += 1
             print(str(error)[:600], *getattr(error, "__notes__", [seed]), sep="\n", flush=True)

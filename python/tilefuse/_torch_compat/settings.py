@@ -1,12 +1,20 @@
 """PyTorch's ambient settings, as the runtime reads them on each call."""
 
-from torch import _C
+from torch import _C, Tensor
 
 TensorBase = _C.TensorBase
 autocast_is_on = _C._is_any_autocast_enabled
 
 # From (reduced precision is allowed, splitting is allowed) to MatmulPrecision::Reduction.
 _REDUCTIONS = {(True, True): 0, (False, True): 1, (False, False): 2, (True, False): 2}
+
+
+def in_memory(lazy: Tensor) -> Tensor:
+    """A copy, with the same strides, of a tensor that is lazily negated or lazily all zeros."""
+    last = sum((size - 1) * stride for size, stride in zip(lazy.shape, lazy.stride(), strict=True))
+    length = last + 1 if lazy.numel() else 0
+    flat = lazy.detach().as_strided([length], [1]).clone()
+    return flat.as_strided(lazy.shape, lazy.stride())
 
 
 def suspend_autocast() -> object:
