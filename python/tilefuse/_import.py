@@ -90,6 +90,9 @@ class Importer:
 
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
         self._sizes.declare_inputs([number for each in examples for number in _symbolic_in(each)])
+        # All at once and first, so that no check stands between two kernels that could be joined.
+        for node in module.graph.nodes:
+            self._check_arithmetic(node)
         inputs = []
         for node in module.graph.nodes:
             if node.op == "placeholder":
@@ -148,10 +151,23 @@ class Importer:
         example: Any = node.meta.get("val", node if node.users else None)
         if tracing.computes_on_numbers(node) and node.target is not operator.getitem:
             try:
+                self._check_arithmetic(node, in_place=True)
                 return self._value(example)
             except UntranslatableError:
                 self._sizes.declare(example)
         return self._call(node, example)
+
+    def _check_arithmetic(self, node: Node, in_place: bool = False) -> None:
+        """Raises where Python's arithmetic would raise, or would outgrow 64 bits."""
+        is_python = node.op == "call_function" and not hasattr(node.target, "_schema")
+        if not is_python or not tracing.computes_on_numbers(node):
+            return
+        target = torch.ops.aten._assert_scalar.default
+        for condition, message in self._sizes.conditions_on(node.meta["val"], in_place):
+            holds = self.graph.add_scalar(condition, ScalarType.BOOL)
+            op = self._op(tracing.schema_of(target), False)
+            self.graph.add_call(op, [holds, message], [holds], [], [])
+            self.fallbacks.calls.append(_HostCall(target, ((_Operand(0), message), {}), 0, False))
 
     def _result(self, example: Any) -> Any:
         if isinstance(example, torch.Tensor) and _is_plain(example):
@@ -190,6 +206,10 @@ class Importer:
                 # The partitioner merges equal nodes, and leaves views of the one that it drops.
                 example = tracing.trace_again(node)
             is_view = _views(example, base)
+            if node.target is torch.ops.aten.as_strided.default and tracing.is_merged_input(
+                node.all_input_nodes[0]
+            ):
+                arguments[3] = None  # The core need not doubt where in its storage that starts.
         results = () if example is None else map_aggregate(example, self._result)
         flat = _ids(results)
         self.graph.add_call(self._op(schema, is_view), arguments, operands, _ids(mutated), flat)

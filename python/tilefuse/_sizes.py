@@ -1,9 +1,10 @@
 """Translates PyTorch's symbolic numbers into the core's expressions."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import sympy
+import torch
 
 from tilefuse._core import Expr
 from tilefuse._torch_compat import tracing
@@ -38,6 +39,8 @@ _ON_REALS = {
     "FloatPow": "real_pow",
     "Min": "real_min",
     "Max": "real_max",
+    "Mod": "real_mod",
+    "PythonMod": "real_mod",
 }
 _OF_ONE_REAL = {
     "FloorToInt": "real_floor",
@@ -49,6 +52,9 @@ _OF_ONE_REAL = {
     "OpaqueUnaryFn_sqrt": "real_sqrt",
     "OpaqueUnaryFn_log2": "real_log2",
 }
+_DIVISIONS = ("FloorDiv", "Mod", "PythonMod", "IntTrueDiv", "FloatTrueDiv")
+# The functions of integers that can overflow, and those of doubles that estimate them.
+_GROWING = {"Add": "real_add", "Mul": "real_mul", "Pow": "real_pow", "PowByNatural": "real_pow"}
 
 
 class UntranslatableError(Exception):
@@ -68,7 +74,25 @@ def _difference(a: Expr, b: Expr) -> Expr:
 
 
 def _is_real(expression: sympy.Basic) -> bool:
-    return isinstance(expression, sympy.Expr) and not expression.is_integer
+    if not isinstance(expression, sympy.Expr):
+        return False
+    return not expression.is_integer or _passes_for_integer(expression)
+
+
+def _passes_for_integer(expression: sympy.Basic) -> bool:
+    """PyTorch takes a remainder of floats for an integer, and so drops any rounding of it."""
+    name, arguments = type(expression).__name__, expression.args
+    if name in ("Mod", "PythonMod"):
+        return any(map(_is_real, arguments))
+    return name in ("Add", "Mul", "Min", "Max", "Abs") and any(map(_passes_for_integer, arguments))
+
+
+def _expression_of(value: tracing.Symbolic) -> sympy.Basic:
+    expression = tracing.expression_of(value)
+    if isinstance(value, torch.SymInt) and _passes_for_integer(expression):
+        # Only Python, by running the graph's own nodes, can tell which way.
+        return sympy.Function("rounded", integer=True)(expression)
+    return expression
 
 
 class Sizes:
@@ -76,6 +100,8 @@ class Sizes:
 
     def __init__(self) -> None:
         self._known: dict[sympy.Basic, Expr] = {}
+        self._given: set[sympy.Basic] = set()
+        self._checked: set[sympy.Basic] = set()
         self._symbols = 0
         self._origin: tracing.Symbolic
 
@@ -84,17 +110,17 @@ class Sizes:
         if isinstance(value, int):
             return value
         self._origin = value
-        return self._translate(tracing.expression_of(value))
+        return self._translate(_expression_of(value))
 
     def real(self, value: float | tracing.Symbolic) -> Expr:
         if isinstance(value, float):
             return Expr.real(value)
         self._origin = value
-        return self._as_real(tracing.expression_of(value))
+        return self._as_real(_expression_of(value))
 
     def declare(self, value: tracing.Symbolic, least: int | None = None) -> None:
         """Makes a symbol of a value that a step gives when the program runs, if it is not one."""
-        expression = tracing.expression_of(value)
+        expression = _expression_of(value)
         if expression not in self._known:
             self._known[expression] = self._symbol(tracing.SymbolFacts(least))
 
@@ -103,7 +129,7 @@ class Sizes:
         bit = tracing.bit_of(value)
         if bit is not None and bit not in self._known:
             self._known[bit] = self._symbol(tracing.SymbolFacts(0, 1))
-            self._known[tracing.expression_of(value)] = self._known[bit]
+            self._known[_expression_of(value)] = self._known[bit]
 
     def declare_inputs(self, values: Sequence[tracing.Symbolic]) -> None:
         """Makes a symbol of each number in the inputs that cannot be computed from the others.
@@ -112,14 +138,52 @@ class Sizes:
         """
         for value in values:
             self.declare_truth(value)
-        given = {*map(tracing.expression_of, values), *self._known}
+        given = {*map(_expression_of, values), *self._known}
+        self._given = given
         for value in values:
-            if not tracing.expression_of(value).free_symbols <= given:
+            if not _expression_of(value).free_symbols <= given:
                 self.declare(value)
             try:
                 self(value)
             except UntranslatableError:
                 self.declare(value)
+
+    def conditions_on(
+        self, value: float | tracing.Symbolic, in_place: bool
+    ) -> Iterator[tuple[Expr, str]]:
+        """What must hold for the last step of an expression to give Python's answer.
+
+        Each is given once. Those that depend on more than inputs are given only `in_place`.
+        """
+        if isinstance(value, int | float):
+            return
+        self._origin, expression = value, _expression_of(value)
+        unknown = expression.free_symbols - self._given
+        if expression in self._checked or not (
+            all(in_place and tracing.is_read_from_data(symbol, value) for symbol in unknown)
+        ):
+            return
+        try:
+            exact = self._translate(expression)
+        except UntranslatableError:
+            return
+        self._checked.add(expression)
+        name = type(expression).__name__
+        if name in _DIVISIONS and not expression.args[1].is_number:
+            is_zero = _call("real_equal", self._as_real(expression.args[1]), Expr.real(0.0))
+            yield _call("iszero", is_zero), f"ZeroDivisionError: division by zero in {expression}"
+        elif not _is_real(expression) and (name in _GROWING or name in _OF_ONE_REAL):
+            # A result that has wrapped is off by 2**64 or more, and an estimate by far less.
+            negated = _call("real_mul", _call("real", exact), Expr.real(-1.0))
+            error = _call("real_add", self._estimate(expression), negated)
+            fits = _call("real_less", _call("real_mul", error, error), Expr.real(2.0**124))
+            yield fits, f"OverflowError: the dynamic integer {expression} does not fit in 64 bits"
+
+    def _estimate(self, expression: sympy.Basic) -> Expr:
+        name = type(expression).__name__
+        if name in _GROWING:
+            return _fold(_GROWING[name], map(self._estimate, expression.args))
+        return self._as_real(expression.args[0] if name in _OF_ONE_REAL else expression)
 
     def _symbol(self, facts: tracing.SymbolFacts) -> Expr:
         self._symbols += 1
@@ -140,14 +204,17 @@ class Sizes:
         if expression.is_Symbol:
             return self._symbol(tracing.facts_of(expression, self._origin))
         if expression.is_Integer or isinstance(expression, sympy.logic.boolalg.BooleanAtom):
-            return Expr(int(expression) if expression.is_Integer else int(bool(expression)))
+            number = int(expression) if expression.is_Integer else int(bool(expression))
+            if not -(2**63) <= number < 2**63:
+                raise UntranslatableError(f"the integer {number} does not fit in 64 bits")
+            return Expr(number)
         if expression.is_Number:
             return Expr.real(float(expression))
         if expression.is_Relational:
             return self._compare(expression.rel_op, *arguments)
         if name in _OF_ONE_REAL:
             return _call(_OF_ONE_REAL[name], self._as_real(arguments[0]))
-        if name == "ToFloat":
+        if name == "ToFloat" and not _passes_for_integer(arguments[0]):
             return self._as_real(arguments[0])
         if name == "Abs" and not _is_real(arguments[0]):
             value = self._translate(arguments[0])
@@ -172,6 +239,8 @@ class Sizes:
             return self._compare(relation.replace(">", "<"), right, left)
         if relation == "!=":
             return _call("iszero", self._compare("==", left, right))
+        if _is_real(left) != _is_real(right) and any(map(_passes_for_integer, (left, right))):
+            raise UntranslatableError(f"{left} or {right} may have been rounded")
         if _is_real(left) or _is_real(right):
             a, b = self._as_real(left), self._as_real(right)
             less, equal = _call("real_less", a, b), _call("real_equal", a, b)

@@ -30,9 +30,9 @@ bool is_opaque(const source::ValueType& type) {
   return std::holds_alternative<source::Opaque>(type);
 }
 
-bool is_fp8(const source::ValueType& type) {
+bool holds_fp8(const source::ValueType& type) {
   const auto* tensor = std::get_if<source::TensorType>(&type);
-  return tensor != nullptr && is_float(tensor->layout.dtype) && size_of(tensor->layout.dtype) == 1;
+  return tensor != nullptr && is_fp8(tensor->layout.dtype);
 }
 
 class Lowerer {
@@ -144,9 +144,14 @@ class Lowerer {
   void lower_op(const source::Call& call) {
     const source::Op& op = source_.ops[call.op];
     const Lowering* lowering = lowerings().find(op.name);
+    if (lowering == nullptr) {
+      lowering = strict_ ? last_resorts().find(op.name) : direct_fallback(op.name);
+    }
     decline_if(lowering == nullptr, "it has no lowering");
-    decline_if(any_value(call, is_fp8), "it takes or gives 8-bit floats");
     const Call context(builder_, source_, call, values_, device_of(call));
+    // Only the ops that copy are told how to convert them.
+    decline_if(any_value(call, holds_fp8) && context["saturates"].is_none(),
+               "it computes on 8-bit floats");
     decline_if(context["pin_memory"].is(1), "it asks for pinned memory");
     auto unclaimed = static_cast<TensorId>(graph_.tensors.size());
     const Results results = (*lowering)(context);

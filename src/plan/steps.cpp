@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/lowerings/lowerings.h"
 #include "plan/generated_matmul.h"
 #include "support/overloaded.h"
 
@@ -58,7 +59,10 @@ class StepMaker {
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {
               if (add_generated_attention(b_, node, step)) return;
-              finish(op.draws_seed ? StepKind::Generated : StepKind::Library,
+              const bool is_library = graph::is_library_op(b_.graph().source_ops[node.source]);
+              finish(op.draws_seed ? StepKind::Generated
+                     : is_library  ? StepKind::Library
+                                   : StepKind::Fallback,
                      library_call(node, op));
             },
             [&](const graph::Fallback& op) {

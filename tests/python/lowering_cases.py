@@ -123,8 +123,12 @@ def reductions(t):
     )
     yield torch.linalg.cross, t.real(4, 3), t.real(1, 3)
     yield torch.trace, t.data(4, 5).float()
-    yield torch.pdist, t.data(7, 5).float()
-    yield torch.cdist, t.data(2, 4, 5).float(), t.data(3, 5).float()
+    for p in (0, 0.5, 1, 2, 3, math.inf):
+        yield torch.pdist, t.real(7, 5), p
+        yield torch.cdist, t.real(2, 4, 5), t.real(3, 5), p
+    yield torch.pdist, t.data(1, 5)
+    yield torch.logcumsumexp, t.real(3, 19), 1
+    yield (lambda x: (x.logcumsumexp(0), x.roll(-2).logcumsumexp(0))), t.edges()
     yield (lambda x: (x.sum(0), x.mean(0), x.prod(), x.any())), t.data(0, 3)
 
 
@@ -137,6 +141,15 @@ def normalization(t):
     for training in (False, True):
         running = t.data(3), t.data(3, low=0.5)
         yield F.batch_norm, t.real(4, 3, 5), *running, t.real(3), t.real(3), training
+    running = t.data(3), t.data(3, low=0.5)
+    for op in (aten._batch_norm_with_update, aten._batch_norm_no_update):
+        yield (
+            (lambda *a, op=op: op(*a, 0.1, 1e-5)[0]),
+            t.real(4, 3, 5),
+            t.real(3),
+            t.real(3),
+            *running,
+        )
     yield F.instance_norm, t.real(2, 3, 7)
     yield torch._weight_norm, t.real(4, 7), t.real(4, 1), 0
 
@@ -244,6 +257,9 @@ def indexing(t):
     yield torch.gather, t.real(4, 5), 1, t.ints(3, 9, high=5)
     yield torch.take, t.real(4, 5), t.ints(9, low=-20, high=20)
     yield torch.masked_scatter, t.real(4, 5), t.mask(5), t.real(21)
+    yield torch.masked_scatter, t.data(200, 101), t.mask(200, 101), t.data(20_200)
+    for size in (3, 30):
+        yield (lambda m, size=size: torch.nonzero_static(m, size=size)), t.mask(2, 3, 4)
     ordered = t.data(3, 11).sort().values
     yield (
         (lambda s, x: (torch.searchsorted(s, x), torch.bucketize(s, s[0], right=True))),
@@ -290,6 +306,30 @@ def scatters(t):
         yield op, t.data(5, 3), [t.ints(9, high=5)], t.data(3), True
     yield torch.index_put, t.real(5, 3), [distinct], t.real(3, 3)
     yield aten.index_put, t.data(2, 3, 4, 5), [None, t.mask(3, 4)], t.data(2, 1, 5)
+    mask = t.of([[True, False], [True, True]])
+    for accumulate in (False, True):
+        yield aten.index_put, t.data(2, 2, 2, 5), [None, mask], t.data(3, 5), accumulate
+    yield aten.index_put, t.data(2, 2), [mask > 1], t.data(0)
+
+
+def bags(t):
+    ids, offsets = t.of([1, 4, 2, 2, 0, 3, 2, 4, 1]), t.of([0, 2, 4, 4])
+    for mode in ("sum", "mean", "max"):
+        for padding in (None, 2):
+
+            def bag(*args, mode=mode, padding=padding):
+                return F.embedding_bag(*args, mode=mode, padding_idx=padding)
+
+            yield bag, ids, t.real(5, 19), offsets
+        yield bag, ids.view(3, 3), t.data(5, 19)
+    yield bag, ids, t.edges().repeat(5)[:60].view(5, 12), offsets
+    yield (
+        (lambda *a: F.embedding_bag(*a[:3], None, 2, False, "sum", False, a[3], True)),
+        ids,
+        t.real(5, 19),
+        t.of([0, 2, 2, 9]),
+        t.real(9),
+    )
 
 
 def windows(t):
@@ -310,19 +350,18 @@ def windows(t):
 
 
 def resampling(t):
-    for mode, outside in (("bilinear", "zeros"), ("nearest", "border"), ("bicubic", "reflection")):
-        yield (
-            F.grid_sample,
-            t.data(2, 3, 5, 6).float(),
-            t.data(2, 4, 3, 2, low=-2, high=2).float(),
-            mode,
-            outside,
-            False,
-        )
+    for mode, outside in (
+        ("bilinear", "zeros"),
+        ("nearest", "border"),
+        ("bicubic", "reflection"),
+        ("bilinear", "reflection"),
+    ):
+        grid = t.real(2, 4, 3, 2, low=-2, high=2)
+        yield F.grid_sample, t.real(2, 3, 5, 6), grid, mode, outside, False
     yield (
         F.grid_sample,
-        t.data(1, 2, 3, 4, 5).float(),
-        t.data(1, 2, 3, 4, 3, low=-1, high=1).float(),
+        t.real(1, 2, 3, 4, 5),
+        t.real(1, 2, 3, 4, 3, low=-1, high=1),
         "bilinear",
         "zeros",
         True,
@@ -330,6 +369,9 @@ def resampling(t):
     yield F.affine_grid, t.data(2, 2, 3), (2, 1, 4, 5), False
     for mode in ("nearest", "bilinear"):
         yield F.interpolate, t.real(2, 3, 4, 5), (7, 3), None, mode
+    for mode, corners in (("bilinear", False), ("bicubic", True)):
+        yield F.interpolate, t.real(2, 3, 4, 17), (7, 5), None, mode, corners, None, True
+    yield F.interpolate, t.real(1, 2, 9, 8), None, (0.6, 1.1), "bicubic", False, None, True
 
 
 def foreach(t):
@@ -356,6 +398,7 @@ def dynamic(t):
         t.real(2, 3, 8, 7),
     )
     yield (lambda x: (F.pad(x, (1, 2), "reflect"), F.group_norm(x, 2))), t.real(3, 6, 5)
+    yield F.interpolate, t.real(2, 3, 4, 17), (7, 5), None, "bilinear", False, None, True
     yield (lambda x, i: F.cross_entropy(F.embedding(i, x), i)), t.real(9, 9), t.ints(4, high=9)
 
 
@@ -372,10 +415,13 @@ def unusual_on_gpus(t):
     functions = """erfinv special_erfcx special_ndtri i0 special_i1 special_bessel_j0
         special_bessel_j1 special_bessel_y0 special_bessel_y1"""
     yield together(named(functions)), t.data(19, low=0.1, high=0.9)
+    yield torch.logcumsumexp, t.data(3, 19), 1
+    for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
+        yield (lambda x, y: (x.to(y.dtype), y.float())), t.data(19), t.data(19).to(dtype)
     yield F.binary_cross_entropy, t.data(9, low=0.1, high=0.9), t.data(9, low=0.1, high=0.9)
 
 
 TOPICS = [
     unary, binary, integers, activations, reductions, normalization, losses, creation, movement,
-    view_copies, indexing, scatters, windows, resampling, foreach,
+    view_copies, indexing, scatters, bags, windows, resampling, foreach,
 ]  # fmt: skip

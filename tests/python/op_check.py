@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 from tilefuse import _backend, _options
 from tilefuse._report import recording
 from tilefuse._torch_compat import tracing
+from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 
 
 class UntraceableError(Exception):
@@ -191,6 +192,7 @@ def check(calls, *, dynamic=False, compiled=True, random=None, compile_aten=_com
         lambda operands: [call.apply(own) for call, own in zip(calls, operands, strict=True)],
         compiler,
         partition_fn=tracing.partition,
+        decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
         dynamic=dynamic,
     )

@@ -24,6 +24,7 @@ TESTED_APART = """
     _efficientzerotensor hardshrink hardshrink_backward true_divide
     bernoulli exponential geometric log_normal native_dropout native_dropout_backward normal
     normal_functional rand rand_like randint randint_like randn randn_like seeded_dropout uniform
+    masked_select nonzero
 """
 LIBRARY = ("mm", "mv", "convolution", "attention")
 

@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd import descriptors
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
@@ -17,6 +18,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from tilefuse._torch_compat import weights
+from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
 
 __all__ = ["tree_leaves"]
@@ -26,6 +28,15 @@ Symbolic = torch.SymInt | torch.SymBool | torch.SymFloat
 
 # Views whose schemas keep that from autograd.
 _UNDECLARED_VIEWS = {"aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes"}
+_COPIES = {
+    "aten::_to_copy",
+    "aten::clone",
+    "aten::copy",
+    "aten::copy_",
+    "prims::convert_element_type",
+}
+# Whether what is too large for float8_e4m3fn becomes its largest number. It used to become NaN.
+_SATURATES = not torch.tensor(1e9, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 
 def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
@@ -53,6 +64,7 @@ def trace_to_aten(
         fw_compiler=compiler,
         inference_compiler=inference_compiler,
         partition_fn=partition,
+        decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, inputs)
 
@@ -96,6 +108,8 @@ def schema_of(target: Any) -> Schema:
         )
         for argument in schema.arguments
     )
+    if schema.name in _COPIES:
+        parameters += (Parameter("saturates", _SATURATES, optional=False, mutated=False),)
     may_be_view = target.is_view or schema.name in _UNDECLARED_VIEWS
     return Schema(
         str(target),
@@ -130,6 +144,12 @@ def is_effect_token(node: Node) -> bool:
     )
 
 
+def is_merged_input(node: Node) -> bool:
+    """Whether it is the storage of inputs that overlap. Its offset is checked on each call."""
+    merged = descriptors.SyntheticBaseAOTInput | descriptors.ViewBaseAOTInput
+    return node.op == "placeholder" and isinstance(node.meta.get("desc"), merged)
+
+
 def trace_again(node: Node) -> Any:
     """Renews the example of a node's result from those of its operands, and returns it."""
     args, kwargs = map_arg((node.args, node.kwargs), lambda used: used.meta["val"])
@@ -157,7 +177,11 @@ def _shapes_of(value: Symbolic) -> Any:
 def depends_on_data(value: Symbolic) -> bool:
     """Whether it is a symbol that gets its value while the graph runs."""
     symbol = expression_of(value)
-    return bool(symbol.is_Symbol and _shapes_of(value).is_unbacked_symint(symbol))
+    return bool(symbol.is_Symbol and is_read_from_data(symbol, value))
+
+
+def is_read_from_data(symbol: sympy.Basic, used_in: Symbolic) -> bool:
+    return bool(_shapes_of(used_in).is_unbacked_symint(symbol))
 
 
 def bit_of(value: Symbolic) -> sympy.Symbol | None:
@@ -189,4 +213,4 @@ def facts_of(symbol: sympy.Symbol, used_in: Symbolic) -> SymbolFacts:
         int(end) if isinstance(end, sympy.Integer) and abs(end) < 2**62 else None
         for end in (bounds.lower, bounds.upper)
     )
-    return SymbolFacts(least, most, int(hints[symbol]))
+    return SymbolFacts(least, most, int(hints[symbol]) if abs(hints[symbol]) < 2**62 else None)

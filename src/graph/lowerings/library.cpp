@@ -22,6 +22,10 @@ constexpr auto kCalledDirectly = std::to_array<std::string_view>({
     "aten._scaled_dot_product_cudnn_attention_backward.default",
 });
 
+// The order of equal elements is eager's only if eager's own kernel sorts them.
+constexpr auto kDirectFallbacks =
+    std::to_array<std::string_view>({"aten.topk.default", "aten.sort.default", "aten.sort.stable"});
+
 // How the names of the library's ops begin.
 constexpr auto kLibraryFamilies = std::to_array<std::string_view>({
     "aten.mm.",
@@ -92,7 +96,8 @@ Results call_directly(const Call& c) {
   const std::string& name = c.op().name;
   const size_t first_dot = name.find('.');
   const size_t last_dot = name.rfind('.');
-  LibraryCall call{"aten::" + name.substr(first_dot + 1, last_dot - first_dot - 1), ""};
+  LibraryCall call{"aten::" + name.substr(first_dot + 1, last_dot - first_dot - 1),
+                   name.ends_with(".default") ? "" : name.substr(last_dot + 1)};
   Node node;
   for (int i = 0; i < c.argument_count(); ++i) {
     LibraryCall::Argument argument{.optional = c.op().optional[i]};
@@ -129,6 +134,11 @@ Results call_directly(const Call& c) {
 bool is_library_op(const std::string& name) {
   return std::ranges::any_of(kLibraryFamilies,
                              [&](std::string_view family) { return name.starts_with(family); });
+}
+
+const Lowering* direct_fallback(const std::string& name) {
+  static const Lowering direct = call_directly;
+  return std::ranges::count(kDirectFallbacks, name) > 0 ? &direct : nullptr;
 }
 
 void add_library(Registry& r) {

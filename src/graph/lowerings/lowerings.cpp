@@ -6,11 +6,15 @@ const Registry& lowerings() {
   static const Registry all = [] {
     Registry registry;
     add_activations(registry);
+    add_antialiasing(registry);
     add_arithmetic(registry);
     add_creation(registry);
+    add_distances(registry);
+    add_embedding_bag(registry);
     add_indexing(registry);
     add_library(registry);
     add_losses(registry);
+    add_masks(registry);
     add_movement(registry);
     add_normalization(registry);
     add_padding(registry);

@@ -9,17 +9,27 @@ namespace tilefuse::graph {
 /// Every op that has a lowering.
 const Registry& lowerings();
 
+/// Lowerings that serve only where falling back is forbidden, since they may make a choice that
+/// eager leaves open differently from eager.
+const Registry& last_resorts();
+
 /// Whether an op is a matmul, a convolution, attention or a collective.
 bool is_library_op(const std::string& name);
+/// Null unless the op is a fallback that the runtime can hand to PyTorch without Python.
+const Lowering* direct_fallback(const std::string& name);
 
 // One per file of this folder.
 void add_activations(Registry& registry);
+void add_antialiasing(Registry& registry);
 void add_arithmetic(Registry& registry);
 void add_creation(Registry& registry);
+void add_distances(Registry& registry);
+void add_embedding_bag(Registry& registry);
 void add_foreach(Registry& registry);
 void add_indexing(Registry& registry);
 void add_library(Registry& registry);
 void add_losses(Registry& registry);
+void add_masks(Registry& registry);
 void add_movement(Registry& registry);
 void add_normalization(Registry& registry);
 void add_padding(Registry& registry);
@@ -48,6 +58,14 @@ std::vector<int> all_axes_but(const Val& x, int axis);
 Val norm(const Val& x, double p, const std::vector<int>& axes);
 Val sigmoid(const Val& x);
 Val log_sigmoid(const Val& x);
+/// The running sum of a vector of integers.
+Val running_count(const Val& x);
+/// Gives a size that depends on data its value, which is a tensor of rank 0.
+void read_size(const Val& value, const Expr& size);
+
+inline bool is_fp8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
+/// `x`, ready to be cast to `dtype`, where either may be an 8-bit float.
+Val convert(const Call& c, const Val& x, DType dtype);
 
 /// Each element's position along one axis. The other axes have length 1.
 Val positions(const Val& x, int axis, DType dtype = DType::I64);

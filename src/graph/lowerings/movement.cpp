@@ -247,9 +247,11 @@ Val concatenate(const Call& c, std::vector<Val> pieces, int axis) {
 void add_movement(Registry& r) {
   r.add({"aten.clone", "aten._to_copy", "aten.lift_fresh_copy", "aten._lazy_clone",
          "prims.convert_element_type"},
-        [](const Call& c) -> Results { return c[0].tensor(); });
-  r.add("aten.copy", [](const Call& c) -> Results { return c[1].tensor(); });
-  r.add("aten.copy_", [](const Call& c) -> Results { return write(c[0].tensor(), c[1].tensor()); });
+        [](const Call& c) -> Results { return convert(c, c[0].tensor(), c.dtype()); });
+  r.add("aten.copy", [](const Call& c) -> Results { return convert(c, c[1].tensor(), c.dtype()); });
+  r.add("aten.copy_", [](const Call& c) -> Results {
+    return write(c[0].tensor(), convert(c, c[1].tensor(), c.dtype()));
+  });
 
   r.add("aten.cat", [](const Call& c) -> Results {
     return concatenate(c, tensors(c[0]), c["dim"].axis(c.result().rank()));

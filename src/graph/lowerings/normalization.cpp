@@ -153,9 +153,9 @@ Results batch_norm_inference(const Call& c) {
   return {scale_and_shift(c, (x - place(center)) * place(inverse), place), center, inverse};
 }
 
-Results batch_norm(const Call& c) {
+Results batch_norm(const Call& c, bool training) {
   const bool returns_running = c.result_count() > 3;
-  if (!c["training"].flag()) {
+  if (!training) {
     Results results = batch_norm_inference(c);
     results.add(c["running_mean"].tensor());
     results.add(c["running_var"].tensor());
@@ -181,15 +181,22 @@ Results batch_norm(const Call& c) {
   return results;
 }
 
+// These ops have a fourth result, for cuDNN to fill.
+Results with_reserve(const Call& c, Results results) {
+  results.values.insert(results.values.begin() + 3, c.b.scalar({0}, DType::U8).view);
+  return results;
+}
+
 Results batch_norm_backward(const Call& c) {
   const Val x = widen(c["input"].tensor());
   const Val grad = c[0].to(x.dtype());
   const std::vector<int> axes = all_axes_but(x, 1);
   const Placer place = per_channel(x.rank());
-  const bool training = c["train"].flag();
+  const bool training = c["train"].is(1) || c["update"].is(1);
   const Val center = place(c[training ? "save_mean" : "running_mean"].to(x.dtype()));
-  const Val inverse =
-      place(training ? c["save_invstd"].to(x.dtype()) : running_inverse(c, x.dtype()));
+  // One overload calls the inverse deviation a variance.
+  const Arg saved = c["save_invstd"].is_none() ? c["save_var"] : c["save_invstd"];
+  const Val inverse = place(training ? saved.to(x.dtype()) : running_inverse(c, x.dtype()));
 
   const Val total = sum(grad, axes);
   const Val moment = sum(grad * (x - center), axes) * inverse;
@@ -226,8 +233,12 @@ void add_normalization(Registry& r) {
   r.add("aten.native_group_norm_backward", group_norm_backward);
   r.add("aten._native_batch_norm_legit_no_training", batch_norm_inference);
   r.add({"aten._native_batch_norm_legit_functional", "aten._native_batch_norm_legit.no_stats"},
-        batch_norm);
-  r.add("aten.native_batch_norm_backward", batch_norm_backward);
+        [](const Call& c) { return batch_norm(c, c["training"].flag()); });
+  r.add("aten._batch_norm_with_update_functional",
+        [](const Call& c) { return with_reserve(c, batch_norm(c, true)); });
+  r.add("aten._batch_norm_no_update",
+        [](const Call& c) { return with_reserve(c, batch_norm_inference(c)); });
+  r.add({"aten.native_batch_norm_backward", "aten.batch_norm_backward"}, batch_norm_backward);
   r.add("aten._weight_norm_interface", weight_norm);
   r.add("aten._weight_norm_interface_backward", weight_norm_backward);
 }

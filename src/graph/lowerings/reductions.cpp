@@ -5,7 +5,6 @@
 
 #include "graph/lowerings/lowerings.h"
 #include "graph/lowerings/selection.h"
-#include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
 namespace {
@@ -93,34 +92,43 @@ Lowering running_extreme(ScalarOp op) {
   };
 }
 
+// One round for each result. Among equal values the earlier comes first, and NaN is the largest.
+Results top_k(const Call& c) {
+  constexpr int64_t kMostRounds = 32;
+  const int64_t k = c["k"].integer();
+  decline_if(k > kMostRounds, "k is large");
+  decline_if(c.dtype() == DType::Bool, "its operand is of bools");
+  const Val x = widen(c[0].tensor());
+  if (x.rank() == 0 || c.result().is_empty()) {
+    return {x.rank() == 0 ? x : c.b.uninitialized(c.result()), c.b.scalar({0}, DType::I64)};
+  }
+  const int axis = c["dim"].axis(x.rank());
+  const ScalarOp op = c["largest"].flag() ? ScalarOp::Max : ScalarOp::Min;
+  const Val worst = c.b.scalar(identity_of(op, x.dtype()), x.dtype());
+  const Val place = positions(x, axis);
+  const Expr length = x.size(axis);
+  const Val slot = positions(expand(worst, c.result().sizes), axis);
+
+  Val left = expand(c.b.scalar({1}, DType::Bool), x.sizes());
+  Val indices = c.b.scalar({0}, DType::I64);
+  for (int64_t round = 0; round < k; ++round) {
+    const Val competes = op == ScalarOp::Max ? left : left & !is_nan(x);
+    const Val best = c.b.reduce(op, where(competes, x, worst), {axis});
+    // If no number is left, the first NaN is next.
+    const Val rank = where(competes & (eq(x, best) | is_nan(x)), place, place + length);
+    const Val first = c.b.reduce(ScalarOp::Min, where(left, rank, 2 * length), {axis});
+    const Val chosen = where(first < length, first, first - length);
+    left = left & ne(place, chosen);
+    indices = where(eq(slot, round), chosen, indices);
+  }
+  return {c.b.gather(x, c.result().sizes, {{indices, {length}}}, replacing(axis)), indices};
+}
+
 Results renorm(const Call& c) {
   const Val x = converted(c);
   const Val length = norm(x, c["p"].real(), all_axes_but(x, c["dim"].axis(x.rank())));
   const Val most = c["maxnorm"].to(x.dtype());
   return x * where(length > most, most / (length + 1e-7), 1);
-}
-
-Results distances(const Call& c) {
-  const Val a = converted(c);
-  const Val b = c[1].math(c.dtype());
-  const Val differences = unsqueeze(a, a.rank() - 1) - unsqueeze(b, b.rank() - 2);
-  return norm(differences, c["p"].real(), {differences.rank() - 1});
-}
-
-// The pairs of rows (i, j) with i < j, in order. Row i's pairs begin at i * (2n - i - 1) / 2.
-Results distances_within(const Call& c) {
-  const Val x = converted(c);
-  const Expr& n = x.size(0);
-  const Exprs sizes = {c.result().sizes[0], x.size(1)};
-  decline_if(!sym::prove_less(1, n), "it may have no pairs");
-  const Val k = c.b.generate({sizes[0], 1}, DType::F64, [](const Exprs& i) { return i[0]; });
-  const Val middle = c.b.scalar({n}, DType::F64) - 0.5;
-  const Val first = floor(middle - sqrt(middle * middle - 1 - 2 * k));
-  const Val second = k - first * (2 * middle - first) / 2 + first + 1;
-  const auto rows = [&](const Val& which) {
-    return c.b.gather(x, sizes, {{which, {n}}}, replacing(0));
-  };
-  return norm(rows(first) - rows(second), c["p"].real(), {1});
 }
 
 Results cross_product(const Call& c) {
@@ -144,8 +152,6 @@ void add_norms(Registry& r) {
     return norm(difference, c["p"].real(), axes_between(0, difference.rank()));
   });
   r.add("aten.renorm", renorm);
-  r.add("aten._cdist_forward", distances);
-  r.add("aten._pdist_forward", distances_within);
 }
 
 }  // namespace
@@ -183,6 +189,15 @@ Val sum(const Val& x, const std::vector<int>& axes) {
 }
 
 Val mean(const Val& x, const std::vector<int>& axes) { return sum(x, axes) / count(x, axes); }
+
+const Registry& last_resorts() {
+  static const Registry all = [] {
+    Registry registry;
+    registry.add("aten.topk", top_k);
+    return registry;
+  }();
+  return all;
+}
 
 void add_reductions(Registry& r) {
   r.add("aten.sum", fold(ScalarOp::Add));
@@ -222,6 +237,7 @@ void add_reductions(Registry& r) {
   r.add("aten.cummin", running_extreme(ScalarOp::Min));
   r.add("aten.cummax", running_extreme(ScalarOp::Max));
   r.add("aten.cumsum", running(ScalarOp::Add));
+  r.add("aten.logcumsumexp", running(ScalarOp::LogAddExp));
   r.add("aten.cumprod", running(ScalarOp::Mul));
 }
 

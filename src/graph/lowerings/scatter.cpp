@@ -1,9 +1,9 @@
 // Writes at places that other tensors give.
 
-#include <algorithm>
 #include <cmath>
 
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/masks.h"
 #include "graph/lowerings/selection.h"
 
 namespace tilefuse::graph {
@@ -138,31 +138,12 @@ Results index_fill(const Call& c) {
   return c.b.scatter(working_copy(x, false), writes.values, writes.indexers, writes.at);
 }
 
-// `x[:, mask] = values` needs no count of the mask's ones if they all get the same values.
-std::optional<Val> put_under_mask(const Call& c, const Val& x, Val values) {
-  std::vector<Arg> items = c["indices"].list();
-  while (!items.empty() && items.back().is_none()) items.pop_back();
-  if (items.empty() || !std::all_of(items.begin(), items.end() - 1, std::mem_fn(&Arg::is_none))) {
-    return std::nullopt;
-  }
-  Val mask = items.back().tensor();
-  if (mask.dtype() != DType::Bool || mask.rank() == 0) return std::nullopt;
-
-  const int masked = mask.rank();
-  const int after = x.rank() - masked - static_cast<int>(items.size() - 1);
-  if (const int axis = values.rank() - 1 - after; axis >= 0) {
-    if (values.size(axis) != 1) return std::nullopt;
-    for (int k = 1; k < masked; ++k) values = unsqueeze(values, axis);
-  }
-  for (int k = 0; k < after; ++k) mask = unsqueeze(mask, mask.rank());
-  if (c["accumulate"].flag()) values = cast(widen(x) + widen(values), x.dtype());
-  return where(mask, values, x);
-}
-
 Results index_put(const Call& c) {
   const Val x = c[0].tensor();
   Val values = c["values"].to(x.dtype());
-  if (const auto result = put_under_mask(c, x, values)) return *result;
+  if (const auto masked = MaskIndex::of(c["indices"])) {
+    return masked->write(x, values, c["accumulate"].flag());
+  }
   const Selection selection = select_by(x, c["indices"]);
   while (values.rank() > selection.sizes.size()) values = squeeze(values, {0});
   return write(c, x, {expand(values, selection.sizes), selection.indexers, selection.at},

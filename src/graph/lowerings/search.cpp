@@ -56,19 +56,19 @@ Results is_in(const Call& c) {
 
 // A one marks where each run but the first begins, and a running sum numbers the runs.
 Results repeat_interleave(const Call& c) {
-  decline_if(c["output_size"].is_none(), "the size of its result depends on data");
-  const Expr length = c["output_size"].size();
+  const Expr length = c.result().sizes[0];
   const Val given = at_least_1d(c[0].to(DType::I64));
   decline_if(given.layout().is_empty() || length == 0, "it is empty");
   const Val repeats = checked(given, given >= 0, "repeats can not be negative");
-  const Val sums = c.b.scan(ScalarOp::Add, repeats, 0);
+  const Val sums = running_count(repeats);
+  if (c["output_size"].is_none()) read_size(squeeze(sum(repeats, {0}), {0}), length);
   const Val ends = checked(sums, eq(select(sums, 0, sums.size(0) - 1), length),
                            "output_size is not the sum of the repeats");
   const Val none = c.b.copy(c.b.scalar({0}, DType::I64), contiguous(DType::I64, {length + 1}));
   const Val marks =
       scatter_into(c, none, expand(c.b.scalar({1}, DType::I64), ends.sizes()),
                    {indexer(ends, none, 0, IndexRule::RuntimeError)}, replacing(0), ScalarOp::Add);
-  return c.b.scan(ScalarOp::Add, narrow(marks, 0, 0, length), 0);
+  return running_count(narrow(marks, 0, 0, length));
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ Selection select_by(const Val& x, const Arg& indices) {
       continue;
     }
     const Val index = items[axis].tensor();
-    decline_if(!is_signed_int(index.dtype()), "it indexes with a mask");
+    decline_if(!is_signed_int(index.dtype()), "it indexes with a mask and with more");
     indexed.push_back(axis);
     result.indexers.push_back(indexer(index, x, axis, IndexRule::Wraps));
     shape = broadcast_sizes(shape, index.sizes());
