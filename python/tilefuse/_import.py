@@ -163,7 +163,8 @@ class Importer:
         if not is_python or not tracing.computes_on_numbers(node):
             return
         target = torch.ops.aten._assert_scalar.default
-        for condition, message in self._sizes.conditions_on(node.meta["val"], in_place):
+        if found := self._sizes.condition_on(node.meta["val"], in_place):
+            condition, message = found
             holds = self.graph.add_scalar(condition, ScalarType.BOOL)
             op = self._op(tracing.schema_of(target), False)
             self.graph.add_call(op, [holds, message], [holds], [], [])

@@ -1,7 +1,8 @@
 """Translates PyTorch's symbolic numbers into the core's expressions."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sympy
 import torch
@@ -148,36 +149,36 @@ class Sizes:
             except UntranslatableError:
                 self.declare(value)
 
-    def conditions_on(
-        self, value: float | tracing.Symbolic, in_place: bool
-    ) -> Iterator[tuple[Expr, str]]:
-        """What must hold for the last step of an expression to give Python's answer.
+    def condition_on(self, value: Any, in_place: bool) -> tuple[Expr, str] | None:
+        """What must hold for the last step of an expression to give Python's answer, if anything.
 
-        Each is given once. Those that depend on more than inputs are given only `in_place`.
+        Each is given once. One that depends on more than inputs is given only `in_place`.
         """
-        if isinstance(value, int | float):
-            return
+        if not isinstance(value, tracing.Symbolic):
+            return None
         self._origin, expression = value, _expression_of(value)
         unknown = expression.free_symbols - self._given
-        if expression in self._checked or not (
-            all(in_place and tracing.is_read_from_data(symbol, value) for symbol in unknown)
-        ):
-            return
-        try:
-            exact = self._translate(expression)
-        except UntranslatableError:
-            return
+        is_known = all(in_place and tracing.is_read_from_data(each, value) for each in unknown)
+        if not is_known or expression in self._checked:
+            return None
         self._checked.add(expression)
-        name = type(expression).__name__
-        if name in _DIVISIONS and not expression.args[1].is_number:
+        try:
+            return self._condition(expression)
+        except UntranslatableError:
+            return None  # Python computes it.
+
+    def _condition(self, expression: sympy.Basic) -> tuple[Expr, str] | None:
+        name, exact = type(expression).__name__, self._translate(expression)
+        if name in _DIVISIONS:
             is_zero = _call("real_equal", self._as_real(expression.args[1]), Expr.real(0.0))
-            yield _call("iszero", is_zero), f"ZeroDivisionError: division by zero in {expression}"
-        elif not _is_real(expression) and (name in _GROWING or name in _OF_ONE_REAL):
-            # A result that has wrapped is off by 2**64 or more, and an estimate by far less.
-            negated = _call("real_mul", _call("real", exact), Expr.real(-1.0))
-            error = _call("real_add", self._estimate(expression), negated)
-            fits = _call("real_less", _call("real_mul", error, error), Expr.real(2.0**124))
-            yield fits, f"OverflowError: the dynamic integer {expression} does not fit in 64 bits"
+            return _call("iszero", is_zero), f"ZeroDivisionError: division by zero in {expression}"
+        if _is_real(expression) or not (name in _GROWING or name in _OF_ONE_REAL):
+            return None
+        # A result that has wrapped is off by 2**64 or more, and an estimate by far less.
+        negated = _call("real_mul", _call("real", exact), Expr.real(-1.0))
+        error = _call("real_add", self._estimate(expression), negated)
+        fits = _call("real_less", _call("real_mul", error, error), Expr.real(2.0**124))
+        return fits, f"OverflowError: the dynamic integer {expression} does not fit in 64 bits"
 
     def _estimate(self, expression: sympy.Basic) -> Expr:
         name = type(expression).__name__

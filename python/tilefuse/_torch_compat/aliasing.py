@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch._functorch._aot_autograd import descriptors, runtime_wrappers
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 
@@ -63,8 +64,9 @@ def _install() -> None:
         }
         found = observer.found
         found.written = frozenset(p for i, p in positions.items() if facts[i].mutates_data)
-        if not found.written or observer.are_apart(found):
-            return inputs, names, None
+        with unset_fake_temporarily():
+            if not found.written or observer.are_apart(found):
+                return inputs, names, None
         try:
             merged = stock(config, inputs, names, facts, **settings)
         except AssertionError:
