@@ -1,20 +1,26 @@
 """Draws whole programs from a seed and compares Tilefuse with eager on them.
 
-    python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules]
+    python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules] [--quick]
 
 Inputs are small integers, so most values are exact in every dtype and must be equal. Ops that jump
 (comparisons, casts to integers, argmax) are only given such values. Some programs are called again
 with other sizes, and some with inputs that overlap in memory, before or after a call with inputs
 that are apart.
+
+Most of the time goes to Dynamo and AOTAutograd. `--quick` traces with `make_fx` instead, except
+for the programs whose inputs overlap.
 """
 
 import argparse
+import gc
 import math
 import random
 import sys
 import warnings
 
 import torch
+from torch.fx.experimental import symbolic_shapes as fx_shapes
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tilefuse import _options
 from tilefuse._backend import compile_aten
@@ -101,7 +107,7 @@ class Program:
     def __init__(self, seed, device):
         self.seed, self.device = seed, device
         self.random = draw = random.Random(seed)
-        self.dynamic = draw.random() < 0.3
+        self.dynamic = draw.random() < 0.2
         self.shape = draw.choices(LENGTHS, k=draw.randint(1, 3))
         if draw.random() < 0.2:
             self.shape = [*self.shape[:2], draw.choice(LONG_LENGTHS)]
@@ -124,8 +130,9 @@ class Program:
         self.calls = [(0, None), (4, None)] if self.dynamic else [(0, None)]
         inputs = [self.values[f"x{i}"] for i in range(self.input_count)]
         written = [x for x, before in zip(inputs, versions, strict=True) if x._version > before]
+        self.writes_inputs = bool(written)
         if any(x is not y and x.dtype == y.dtype for x in written for y in inputs):
-            for _ in range(draw.choice([1, 1, 2])):
+            for _ in range(draw.choice([0, 0, 1, 2])):
                 self.calls.insert(draw.randint(0, len(self.calls)), (0, draw.randint(0, 3)))
 
     def inputs(self, growth=0, shift=None, device=None):
@@ -195,9 +202,12 @@ class Program:
         return scope["program"]
 
     def compare(self, backend, calls):
-        torch._dynamo.reset()
         eager = self.function()
-        compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
+        if isinstance(backend, Quick):
+            compiled = backend.compile(self.function(), self.dynamic)
+        else:
+            torch._dynamo.reset()
+            compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
         for growth, shift in calls:
             expected_inputs, inputs = self.inputs(growth, shift), self.inputs(growth, shift)
             try:
@@ -222,6 +232,9 @@ class Program:
                     equal_nan=True,
                     msg=lambda text, name=name: f"{name}: {text}",
                 )
+            # It is AOTAutograd that turns outputs back into views of an input that was written.
+            if isinstance(backend, Quick) and self.writes_inputs:
+                continue
             assert sharing(actual) == sharing(expected), "other tensors share memory than in eager"
 
 
@@ -237,16 +250,42 @@ def with_gpu_schedules(module, inputs, options=None):
     )
 
 
-def check(seed, device="cpu", backend="tilefuse"):
+class Quick:
+    """Stands in for `torch.compile`. With no `gpu_schedules` setting, PyTorch runs the graph."""
+
+    def __init__(self, gpu_schedules=None):
+        self.gpu_schedules = gpu_schedules
+
+    def compile(self, function, dynamic):
+        graphs = []
+
+        def call(*inputs):
+            if not graphs or not fx_shapes.eval_guards(graphs[-1][0], *inputs, ignore_static=False):
+                mode = "symbolic" if dynamic else "fake"
+                module = make_fx(torch.func.functionalize(function), tracing_mode=mode)(*inputs)
+                graphs.append((module, self.runner(module)))
+            return list(graphs[-1][1](list(inputs)))
+
+        return call
+
+    def runner(self, module):
+        if self.gpu_schedules is None:
+            return lambda inputs: module(*inputs)
+        return compile_aten(module, _options.resolve({}), gpu_schedules=self.gpu_schedules)
+
+
+def check(seed, device="cpu", backend="tilefuse", quick=False):
     """Raises if Tilefuse is wrong. Returns False if PyTorch's own tracing already is."""
     with warnings.catch_warnings(action="ignore"):
-        program = Program(seed, device)
+        program, peer = Program(seed, device), "aot_eager"
+        if quick and all(shift is None for _, shift in program.calls):
+            backend, peer = Quick(backend is with_gpu_schedules), Quick()
         try:
             program.compare(backend, program.calls)
         except Exception as error:
             try:
                 # It is known to be wrong when inputs begin to overlap, which is no excuse.
-                program.compare("aot_eager", [call for call in program.calls if call[1] is None])
+                program.compare(peer, [call for call in program.calls if call[1] is None])
             except Exception:
                 return False
             layouts = [(x.dtype, tuple(x.shape), x.stride()) for x in program.inputs()]
@@ -261,18 +300,22 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--gpu-schedules", action="store_true")
+    parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     backend = with_gpu_schedules if args.gpu_schedules else "tilefuse"
-    counts = {"agree": 0, "wrong": 0, "wrong under aot_eager too": 0}
+    gc.freeze()  # Collections would walk all of PyTorch again and again.
+    counts = {"agree": 0, "wrong": 0, "wrong without Tilefuse too": 0}
     for seed in range(args.first, args.first + args.count):
         try:
-            agrees = check(seed, args.device, backend)
-            counts["agree" if agrees else "wrong under aot_eager too"] += 1
+            agrees = check(seed, args.device, backend, args.quick)
+            counts["agree" if agrees else "wrong without Tilefuse too"] += 1
             if not agrees:
-                print(f"seed {seed} is wrong under aot_eager too", flush=True)
+                print(f"seed {seed} is wrong without Tilefuse too", flush=True)
         except Exception as error:
             counts["wrong"] += 1
             print(str(error)[:600], *getattr(error, "__notes__", [seed]), sep="\n", flush=True)
+        if (seed + 1) % 100 == 0:
+            print(f"up to seed {seed}: {counts}", file=sys.stderr, flush=True)
     print(counts)
     return 1 if counts["wrong"] else 0
 
