@@ -18,7 +18,8 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                    const nb::object& fallback, bool strict, bool kernel_fusion, int threads,
                    bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
                    std::shared_ptr<runtime::TuningCache> tuning,
-                   std::shared_ptr<runtime::Store> store, std::optional<std::vector<int>> frozen) {
+                   std::shared_ptr<runtime::Store> store, std::optional<std::vector<int>> frozen,
+                   bool benchmark_fusion) {
   plan::Options options{.strict = strict,
                         .kernel_fusion = kernel_fusion,
                         .threads = threads,
@@ -26,6 +27,7 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                         .own_matmuls = own_matmuls,
                         .tuning = std::move(tuning),
                         .store = std::move(store)};
+  options.benchmark_fusion = benchmark_fusion;
   options.frozen = std::move(frozen);
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
@@ -55,11 +57,12 @@ void bind_compile(nb::module_& module) {
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
       "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
       "tuning"_a = nb::none(), "store"_a = nb::none(), "frozen"_a = nb::none(),
+      "benchmark_fusion"_a = false,
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
               "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
               "None, observe: object, "
               "tuning: TuningCache | None = None, store: Store | None = None, frozen: list[int] | "
-              "None = None) -> Executable"));
+              "None = None, benchmark_fusion: bool = False) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

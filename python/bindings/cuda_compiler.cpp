@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/executable.h"
+#include "cuda/resources.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -26,6 +27,7 @@ runtime::CudaCode code_of(nb::handle compiled) {
       .cooperative = nb::cast<bool>(compiled.attr("cooperative")),
       .tensor_maps = std::move(tensor_maps),
       .refusal = nb::cast<std::string>(compiled.attr("refusal")),
+      .starts_early = nb::cast<bool>(compiled.attr("starts_early")),
   };
 }
 
@@ -47,7 +49,7 @@ class TritonCompiler final : public cuda::Compiler {
     }
     std::vector<runtime::CudaCode> codes;
     for (const nb::handle compiled : adapter.attr("compile_all")(jobs)) {
-      codes.push_back(code_of(compiled));
+      cuda::read_resources(codes.emplace_back(code_of(compiled)));
     }
     return codes;
   }

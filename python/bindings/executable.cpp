@@ -196,7 +196,7 @@ class PythonExecutable {
     std::vector<runtime::StepRecord> record;
     const nb::list outputs = call(args, &record);
     nb::list steps;
-    for (const auto& [index, detail] : record) {
+    for (const auto& [index, detail, reason] : record) {
       const runtime::Step& step = program().steps[index];
       steps.append(nb::make_tuple(step.name, name_of(step.kind), step.ops, detail, step.unfused));
     }

@@ -16,6 +16,7 @@ from tilefuse._import import Importer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._report import recording
 from tilefuse._torch_compat import launches, tracing
+from tilefuse._torch_compat.row_masks import simplify_row_masks
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
 launches.install()
@@ -31,6 +32,7 @@ def backend(
     resolved = _options.resolve(options, mode)
     with launches.tracing():
         apply_registered(module)
+        simplify_row_masks(module)
 
     def trace_for(inputs: Sequence[Any]) -> Callable[..., Any]:
         with launches.tracing():
@@ -76,6 +78,7 @@ def compile_imported(
         imported.fallbacks,
         strict=options.strict,
         kernel_fusion=options.kernel_fusion,
+        benchmark_fusion=options.benchmark_fusion,
         threads=torch.get_num_threads(),
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,

@@ -18,6 +18,7 @@ class Options:
     kernel_fusion: bool = True
     dump: Path | None = None
     cuda_graphs: bool = True
+    benchmark_fusion: bool = False
     freeze: bool = False
 
 

@@ -43,7 +43,7 @@ class Grouper {
     }
     std::vector<Task> tasks;
     for (int i = 0; i < graph_.nodes.size(); ++i) {
-      if (graph_.nodes[i].loop() == nullptr) tasks.push_back({i, {}, {graph_.nodes[i].source}});
+      if (graph_.nodes[i].loop() == nullptr) tasks.push_back(alone(i));
       if (const auto group = groups_.find(i); group != groups_.end()) {
         tasks.push_back(finish(group->second));
       }
@@ -52,6 +52,17 @@ class Grouper {
   }
 
  private:
+  Task alone(int position) const {
+    const Node& node = graph_.nodes[position];
+    Task task{position, {}, {node.source}};
+    const auto* matmul = std::get_if<graph::Matmul>(&node.op);
+    if (matmul != nullptr && matmul->activation != runtime::Activation::None) {
+      const auto activation = graph_.tensors[node.result().tensor].result_of;
+      if (activation) task.sources.push_back(*activation);
+    }
+    return task;
+  }
+
   Task finish(const Group& group) const {
     Task task{group.root(), group.build(), {}};
     simplify_loops(*task.nest);
@@ -81,6 +92,13 @@ class Grouper {
       std::erase_if(demands, [&](const Demand& d) { return is_absorbed(d); });
     }
     const bool needed = facts.needed_at != Facts::kNever;
+    if (movable && !needed && loop.as<graph::Reduce>() == nullptr && demands.size() > 1) {
+      // To compute a few elements again costs less than to store all of them.
+      for (const Demand& demand : demands) {
+        if (reads_few(node, demand) && is_free(demand)) absorb(node, demand, false);
+      }
+      std::erase_if(demands, [&](const Demand& d) { return is_absorbed(d); });
+    }
     if (demands.empty() && !needed && loop.as<graph::Scatter>() == nullptr) return;
 
     if (movable && !needed && std::ranges::all_of(demands, is_free) && !facts.reduced_length &&
@@ -173,6 +191,20 @@ class Grouper {
            sym::recombine(read) == group.store_offset(group.instances().front());
   }
 
+  double likely_points(const Demand& demand) const {
+    double points = 1;
+    for (const Axis& axis : groups_.at(demand.group).axes()) {
+      points *= static_cast<double>(axis.extent.hint());
+    }
+    return points;
+  }
+
+  bool reads_few(int node, const Demand& demand) const {
+    constexpr double kFew = 1.0 / 64;
+    const Expr elements = graph_.nodes[node].result().layout.numel();
+    return likely_points(demand) <= kFew * static_cast<double>(elements.hint());
+  }
+
   // Whether the group would compute the node's elements more than once each.
   bool repeats_work(int node, const Demand& demand) const {
     const Group& group = groups_.at(demand.group);
@@ -190,12 +222,10 @@ class Grouper {
         (innermost->extent.hint() >= kLongLoop && !sym::uses_index(demand.offset, innermost->id))) {
       return false;
     }
-    double points = 1;
-    for (const Axis& axis : group.axes()) points *= static_cast<double>(axis.extent.hint());
     // Padding and concatenation run over more points than they read.
     const double slack = demand.condition == 1 ? 1.25 : 4;
     const Expr elements = graph_.nodes[node].result().layout.numel();
-    return points > slack * static_cast<double>(elements.hint());
+    return likely_points(demand) > slack * static_cast<double>(elements.hint());
   }
 
   // Has the first group that uses the node compute each of its elements exactly once.

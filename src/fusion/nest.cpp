@@ -48,21 +48,24 @@ std::ostream& operator<<(std::ostream& out, const Nest& nest) {
   for (const Axis& axis : nest.axes) {
     out << (axis.reduced ? "reduce i" : "for i") << axis.id << " < " << axis.extent << '\n';
   }
+  if (nest.band != 0) out << "in bands of " << nest.band << " rows\n";
   for (size_t i = 0; i < nest.body.size(); ++i) {
     const Statement& statement = nest.body[i];
     out << "  %" << i << ": " << statement.dtype << " = ";
-    std::visit(
-        Overloaded{
-            [&](const Evaluate& op) { out << op.value.value; },
-            [&](const Load& op) { out << 't' << op.tensor << '[' << op.offset << ']'; },
-            [&](const Apply& op) { out << info(op.op).name; },
-            [&](const Choose&) { out << "choose"; },
-            [&](const Resolve& op) { out << 'i' << op.id << " < " << op.lookup.bound; },
-            [&](const Reduce& op) { out << "reduce " << info(op.op).name; },
-            [&](const Scan& op) { out << "scan " << info(op.op).name; },
-            [&](const Store& op) { out << "store t" << op.tensor << '[' << op.offset << ']'; },
-        },
-        statement.op);
+    std::visit(Overloaded{
+                   [&](const Evaluate& op) { out << op.value.value; },
+                   [&](const Load& op) { out << 't' << op.tensor << '[' << op.offset << ']'; },
+                   [&](const Apply& op) { out << info(op.op).name; },
+                   [&](const Choose&) { out << "choose"; },
+                   [&](const Resolve& op) { out << 'i' << op.id << " < " << op.lookup.bound; },
+                   [&](const Reduce& op) { out << "reduce " << info(op.op).name; },
+                   [&](const Scan& op) { out << "scan " << info(op.op).name; },
+                   [&](const Store& op) {
+                     out << (op.sums_band ? "sum into t" : "store t") << op.tensor << '['
+                         << op.offset << ']';
+                   },
+               },
+               statement.op);
     for (const int operand : statement.operands) out << " %" << operand;
     std::visit(
         [&](const auto& op) {

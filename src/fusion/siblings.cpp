@@ -1,108 +1,172 @@
 #include "fusion/siblings.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
-#include "fusion/body_builder.h"
+#include "fusion/merge.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::fusion {
 namespace {
 
-// How far back a sibling is looked for. Moving a kernel further keeps its results alive for longer.
-constexpr size_t kReach = 12;
 constexpr size_t kMostStatements = 128;
 
 // Whether it only computes new tensors, at places that depend on no data.
-bool is_plain(const graph::Graph& graph, const Task& task) {
-  if (graph.nodes[task.node].loop() == nullptr || !task.nest) return false;
-  return std::ranges::none_of(task.nest->body, [&](const Statement& statement) {
+bool is_plain(const graph::Graph& graph, const Nest& nest) {
+  return std::ranges::none_of(nest.body, [&](const Statement& statement) {
     const auto* store = statement.as<Store>();
     return statement.as<Resolve>() != nullptr || statement.as<Scan>() != nullptr ||
            (store != nullptr && graph.tensors[store->tensor].overwrites);
   });
 }
 
-// Whether a kernel that reads `inputs` must stay after `task`.
-bool holds_back(const graph::Graph& graph, const Task& task, const std::set<TensorId>& inputs) {
-  const graph::Node& node = graph.nodes[task.node];
-  // The other kinds of node can give symbols their values, check them, or write anywhere.
-  bool holds = !is_plain(graph, task) && !std::holds_alternative<graph::Matmul>(node.op);
-  graph::for_each_view(node.results,
-                       [&](const graph::View& v) { holds |= inputs.contains(v.tensor); });
-  if (!task.nest) return holds;
-  return holds || std::ranges::any_of(task.nest->body, [&](const Statement& statement) {
-           const auto* store = statement.as<Store>();
-           return store != nullptr &&
-                  (inputs.contains(store->tensor) || graph.tensors[store->tensor].overwrites);
-         });
+// Whether the nest's loops are those of a sum of columns by bands: the band, the column and the row
+// in the band. `rows` has the loops of a kernel that reduces the rows of the same matrix.
+bool sums_bands_of(const Nest& nest, const Nest& rows) {
+  if (nest.axes.size() != 3 || nest.axes[1].reduced || !nest.axes[2].reduced ||
+      rows.axes.size() != 2 || rows.axes[0].reduced || !rows.axes[1].reduced) {
+    return false;
+  }
+  const Expr& band = nest.axes[2].extent;
+  return band.constant() && band.offset() > 0 && nest.axes[1].extent == rows.axes[1].extent &&
+         nest.axes[0].extent == sym::ceil_div(rows.axes[0].extent, band);
 }
 
-std::optional<Nest> merged(const Nest& first, const Nest& second) {
-  const auto alike = [](const Axis& a, const Axis& b) {
-    return a.extent == b.extent && a.reduced == b.reduced;
+// The nest over the loops of `rows`, with each store of a sum made a store that sums.
+std::optional<Nest> by_rows(const Nest& sums, const Nest& rows) {
+  const Expr band = sums.axes[2].extent;
+  const Expr row = rows.axes[0].index();
+  // The last band may reach past the last row. Such points are dropped, so they must add nothing.
+  const Expr inside =
+      sym::less(sums.axes[0].index() * band + sums.axes[2].index(), rows.axes[0].extent);
+  const auto is_zero_outside = [&](const Statement& terms) {
+    const auto* choose = terms.as<Choose>();
+    const auto* other = choose ? sums.body[terms.operands[1]].as<Evaluate>() : nullptr;
+    return inside == 1 || (other && choose->condition == inside && other->value.value == 0);
   };
-  if (first.device != second.device || !std::ranges::equal(first.axes, second.axes, alike) ||
-      first.body.size() + second.body.size() > kMostStatements) {
-    return std::nullopt;
-  }
-  Nest nest{first.device, first.axes, {}, first.spans};
-  nest.spans.insert(nest.spans.end(), second.spans.begin(), second.spans.end());
-  BodyBuilder body(nest.body);
-  std::vector<Statement> stores;
-  bool shares = false;
-  for (const Nest* part : {&first, &second}) {
-    const auto in_common_axes = [&](int id) -> std::optional<Expr> {
-      const auto own = std::ranges::find(part->axes, id, &Axis::id);
-      return nest.axes[own - part->axes.begin()].index();
-    };
-    const int earlier = static_cast<int>(nest.body.size());
-    std::vector<int> positions;
-    for (Statement statement : part->body) {
-      for_each_expr(statement, [&](Expr& expr) { expr = sym::substitute(expr, in_common_axes); });
-      for (int& operand : statement.operands) operand = positions[operand];
-      if (statement.as<Store>() != nullptr) {
-        stores.push_back(std::move(statement));
-        positions.push_back(-1);
-        continue;
-      }
-      const auto* load = statement.as<Load>();
-      const bool reads_all = load != nullptr && std::ranges::all_of(nest.axes, [&](const Axis& a) {
-                               return sym::uses_index(load->offset, a.id);
-                             });
-      positions.push_back(body.add(std::move(statement)));
-      shares |= reads_all && positions.back() < earlier;
+
+  Nest nest{sums.device, rows.axes, {}, sums.spans, band};
+  std::vector<int> positions;
+  for (Statement statement : sums.body) {
+    if (const auto* reduce = statement.as<Reduce>()) {
+      const int terms = statement.operands[0];
+      if (reduce->op != ScalarOp::Add || !is_zero_outside(sums.body[terms])) return std::nullopt;
+      positions.push_back(positions[terms]);
+      continue;
     }
+    if (const auto* choose = statement.as<Choose>(); choose && choose->condition == inside) {
+      positions.push_back(positions[statement.operands[0]]);
+      continue;
+    }
+    if (auto* load = std::get_if<Load>(&statement.op); load && load->condition == inside) {
+      load->condition = 1;
+    }
+    auto* store = std::get_if<Store>(&statement.op);
+    for (int& operand : statement.operands) {
+      const bool is_sum = sums.body[operand].as<Reduce>() != nullptr;
+      if (store == nullptr ? is_sum : store->condition != 1 || (!is_sum && inside != 1)) {
+        return std::nullopt;
+      }
+      if (store != nullptr) store->sums_band = is_sum;
+      operand = positions[operand];
+    }
+    positions.push_back(static_cast<int>(nest.body.size()));
+    nest.body.push_back(std::move(statement));
   }
-  nest.body.insert(nest.body.end(), stores.begin(), stores.end());
-  return shares ? std::optional(std::move(nest)) : std::nullopt;
+  const std::map<int, Expr> values{{sums.axes[0].id, sym::floor_div(row, band)},
+                                   {sums.axes[1].id, rows.axes[1].index()},
+                                   {sums.axes[2].id, sym::mod(row, band)}};
+  substitute(nest, [&](int id) { return std::optional(values.at(id)); });
+  return nest;
 }
 
-bool join_earlier(const graph::Graph& graph, const Task& task, std::vector<Task>& earlier) {
-  std::set<TensorId> inputs;
-  for (const Statement& statement : task.nest->body) {
-    if (const auto* load = statement.as<Load>()) inputs.insert(load->tensor);
+// A pointwise nest along one axis of this extent, past whose own end it does nothing.
+Nest along_one_axis(Nest nest, const Expr& extent) {
+  constexpr int kFlatId = 1 << 16;
+  const Axis flat{kFlatId, extent};
+  const Expr points = nest.extent(false);
+  if (nest.axes.size() == 1 && points == extent) return nest;
+
+  Exprs extents;
+  for (const Axis& axis : nest.axes) extents.push_back(axis.extent);
+  const Exprs digits = sym::unflatten(flat.index(), extents);
+  std::map<int, Expr> values;
+  for (size_t i = 0; i < digits.size(); ++i) values[nest.axes[i].id] = digits[i];
+  substitute(nest, [&](int id) {
+    return values.contains(id) ? std::optional(values.at(id)) : std::nullopt;
+  });
+  const Expr inside = sym::less(flat.index(), points);
+  for (Statement& statement : nest.body) {
+    std::visit(
+        [&]<typename Op>(Op& op) {
+          if constexpr (std::is_same_v<Op, Apply>) {
+            if (op.op == ScalarOp::Divisor) op.condition *= inside;
+          } else if constexpr (requires { op.condition; } && !std::is_same_v<Op, Choose>) {
+            if (op.condition != inside) op.condition *= inside;
+          }
+        },
+        statement.op);
   }
-  for (size_t back = 1; back <= std::min(kReach, earlier.size()); ++back) {
-    Task& other = earlier[earlier.size() - back];
-    if (holds_back(graph, other, inputs)) return false;
-    auto nest = is_plain(graph, other) ? merged(*other.nest, *task.nest) : std::nullopt;
-    if (!nest) continue;
-    other.nest = std::move(nest);
-    other.add_sources(task);
-    return true;
-  }
-  return false;
+  nest.axes = {flat};
+  return nest;
 }
 
 }  // namespace
 
 void merge_siblings(const graph::Graph& graph, std::vector<Task>& tasks) {
-  std::vector<Task> kept;
-  for (Task& task : tasks) {
-    if (!is_plain(graph, task) || !join_earlier(graph, task, kept)) kept.push_back(std::move(task));
-  }
-  tasks = std::move(kept);
+  merge_tasks(graph, tasks, [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
+    if (!is_plain(graph, first) || !is_plain(graph, second) ||
+        first.body.size() + second.body.size() > kMostStatements) {
+      return std::nullopt;
+    }
+    auto merged = merge_nests(first, second);
+    if (!merged || !merged->shares || merged->forwards) return std::nullopt;
+    return std::move(merged->nest);
+  });
+}
+
+void merge_bands(const graph::Graph& graph, std::vector<Task>& tasks, const LimitsOf& limits_of) {
+  merge_tasks(graph, tasks, [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
+    const bool rows_first = sums_bands_of(second, first);
+    if (!rows_first && !sums_bands_of(first, second)) return std::nullopt;
+    const Nest& rows = rows_first ? first : second;
+    const auto length = rows.axes[1].extent.constant();
+    if (!length || *length > limits_of(rows.device).banded_row || !is_plain(graph, first) ||
+        !is_plain(graph, second)) {
+      return std::nullopt;
+    }
+    const auto sums = by_rows(rows_first ? second : first, rows);
+    if (!sums) return std::nullopt;
+    auto merged = rows_first ? merge_nests(rows, *sums) : merge_nests(*sums, rows);
+    if (!merged || !(merged->shares || merged->forwards)) return std::nullopt;
+    return std::move(merged->nest);
+  });
+}
+
+void merge_small_kernels(const graph::Graph& graph, std::vector<Task>& tasks,
+                         const LimitsOf& limits_of) {
+  merge_tasks(graph, tasks, [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
+    const auto points = [](const Nest& nest) { return nest.extent(false) * nest.extent(true); };
+    // Every point steps through both bodies, though it may have nothing to do in one.
+    const Expr most = sym::max(points(first), points(second));
+    const auto statements = std::ssize(first.body) + std::ssize(second.body);
+    if (most.hint() > limits_of(first.device).launch_work / statements ||
+        statements > 2 * kMostStatements || has<Scan>(first) || has<Scan>(second) ||
+        points(first).range().lo < 1 || points(second).range().lo < 1) {
+      return std::nullopt;
+    }
+    const auto reduces = [](const Nest& nest) {
+      return std::ranges::any_of(nest.axes, &Axis::reduced);
+    };
+    std::optional<Merged> merged;
+    if (!reduces(first) && !reduces(second)) {
+      merged = merge_nests(along_one_axis(first, most), along_one_axis(second, most));
+    } else if (is_plain(graph, first) && is_plain(graph, second)) {
+      merged = merge_nests(first, second);
+    }
+    if (!merged || merged->forwards) return std::nullopt;
+    return std::move(merged->nest);
+  });
 }
 
 }  // namespace tilefuse::fusion

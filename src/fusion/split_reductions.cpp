@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "fusion/axes.h"
@@ -29,6 +30,14 @@ int64_t parts_wanted(const graph::Node& node, const Limits& limits) {
   return std::min(limits.programs / programs, work / limits.program_work);
 }
 
+// Makes `node` a copy of the total.
+void finish(graph::Builder& b, graph::Node node, const Val& total) {
+  const Exprs& sizes = node.result().layout.sizes;
+  node.op = graph::Loop{graph::Map{}, sizes, {sym::indices(sizes)}};
+  node.operands = {total.view};
+  b.add_node(std::move(node));
+}
+
 // Outer reduced axes become axes of the partial results while there is room, and the next one is
 // cut into chunks. That way no index is ever divided.
 void split(graph::Builder& b, graph::Node node, int64_t parts) {
@@ -56,39 +65,112 @@ void split(graph::Builder& b, graph::Node node, int64_t parts) {
     i.erase(i.begin() + cut);
     return i;
   };
+  const auto source_index = [&](const Exprs& i) {
+    Exprs at = loop.indices[0];
+    for (Expr& each : at) each = sym::substitute(each, original(i));
+    return at;
+  };
   const Val x = b.val(node.operand(0));
   const Val chunks = b.overlay(
-      x, sizes,
-      [&](const Exprs& i) {
-        Exprs at = loop.indices[0];
-        for (Expr& each : at) each = sym::substitute(each, original(i));
-        return at;
-      },
-      [&](const Exprs& i) { return sym::less(original(i)[cut], length); },
+      x, sizes, source_index, [&](const Exprs& i) { return sym::less(original(i)[cut], length); },
       b.scalar(graph::identity_of(op, x.dtype()), x.dtype()));
+
+  // The partial results are laid out as their terms are, so that both are walked in one order.
+  const Expr offset = x.layout().offset_of(source_index(sym::indices(sizes)));
+  graph::Layout walked{x.dtype(), sizes};
+  for (int axis = 0; axis < sizes.size(); ++axis) {
+    walked.strides.emplace_back(likely_stride(offset, {axis, sizes[axis]}));
+  }
+  const Val terms = b.copy(chunks, graph::dense(x.dtype(), sizes, graph::likely_order(walked)));
 
   std::vector<int> inner;
   std::vector<int> outer;
   for (int axis = kept; axis < sizes.size(); ++axis) (axis > cut ? inner : outer).push_back(axis);
-  const Val total = b.reduce(op, b.reduce(op, chunks, inner), outer);
+  const Val total = b.reduce(op, b.reduce(op, terms, inner), outer);
   outer.insert(outer.end(), inner.begin(), inner.end());
 
-  const Exprs& result_sizes = node.result().layout.sizes;
-  node.op = graph::Loop{graph::Map{}, result_sizes, {sym::indices(result_sizes)}};
-  node.operands = {squeeze(total, outer).view};
-  b.add_node(std::move(node));
+  finish(b, std::move(node), squeeze(total, outer));
+}
+
+struct Extents {
+  Expr results;
+  Expr terms;
+
+  auto operator<=>(const Extents&) const = default;
+};
+
+std::optional<Extents> reduction_extents(const graph::Node& node) {
+  const auto* reduce = node.loop() != nullptr ? node.loop()->as<graph::Reduce>() : nullptr;
+  if (reduce == nullptr) return std::nullopt;
+  const Exprs& domain = node.loop()->domain;
+  const auto first = domain.end() - reduce->axes;
+  return Extents{sym::product({domain.begin(), first}), sym::product({first, domain.end()})};
+}
+
+// If the node sums the columns of a matrix whose rows another node reduces, how many rows to sum at
+// a time so that one kernel can do both. Else 0.
+int64_t band_for(const graph::Node& node, const Extents& own, const std::set<Extents>& others,
+                 const Limits& limits) {
+  // Shorter bands would write nearly as much as they save in reading.
+  constexpr int64_t kFewestRows = 8;
+  const graph::Loop& loop = *node.loop();
+  const int last = node.result().layout.rank() - 1;
+  const Expr offset = node.operand(0).layout.offset_of(loop.indices[0]);
+  if (loop.as<graph::Reduce>()->op != ScalarOp::Add || !others.contains({own.terms, own.results}) ||
+      !own.results.constant() || own.results.offset() > limits.banded_row ||
+      own.terms.hint() < kFewestRows * limits.bands) {
+    return 0;
+  }
+  int inner = last;
+  while (inner > 0 && loop.domain[inner] == 1) --inner;
+  if (inner < 0 || likely_stride(offset, {inner, loop.domain[inner]}) != 1) return 0;
+  return (own.terms.hint() + limits.bands - 1) / limits.bands;
+}
+
+void split_into_bands(graph::Builder& b, graph::Node node, int64_t band) {
+  const graph::Loop loop = *node.loop();
+  const int kept = node.result().layout.rank();
+  const Exprs reduced(loop.domain.begin() + kept, loop.domain.end());
+  const Expr rows = sym::product(reduced);
+  Exprs sizes{sym::ceil_div(rows, band)};
+  sizes.insert(sizes.end(), loop.domain.begin(), loop.domain.begin() + kept);
+  sizes.emplace_back(band);
+  const auto row = [&](const Exprs& i) { return i.front() * band + i.back(); };
+
+  const Val x = b.val(node.operand(0));
+  const Val bands = b.overlay(
+      x, sizes,
+      [&](const Exprs& i) {
+        Exprs original(i.begin() + 1, i.end() - 1);
+        for (const Expr& digit : sym::unflatten(row(i), reduced)) original.push_back(digit);
+        Exprs at = loop.indices[0];
+        for (Expr& each : at) each = sym::substitute(each, original);
+        return at;
+      },
+      [&](const Exprs& i) { return sym::less(row(i), rows); }, b.scalar({0}, x.dtype()));
+  const Val total = b.reduce(ScalarOp::Add, b.reduce(ScalarOp::Add, bands, {kept + 1}), {0});
+  finish(b, std::move(node), squeeze(total, {0, kept + 1}));
 }
 
 }  // namespace
 
 void split_reductions(graph::Graph& graph, const LimitsOf& limits_of) {
   std::vector<graph::Node> nodes = std::exchange(graph.nodes, {});
+  std::set<Extents> all;
+  for (const graph::Node& node : nodes) {
+    if (const auto extents = reduction_extents(node)) all.insert(*extents);
+  }
   graph::Builder builder(graph);
   for (graph::Node& node : nodes) {
-    if (node.loop() != nullptr && node.loop()->as<graph::Reduce>() != nullptr) {
+    if (const auto extents = reduction_extents(node)) {
       const Device device = graph.tensors[node.result().tensor].device;
-      if (const int64_t parts = parts_wanted(node, limits_of(device)); parts > 1) {
-        builder.begin(node.source, device);
+      const Limits limits = limits_of(device);
+      builder.begin(node.source, device);
+      if (const int64_t band = band_for(node, *extents, all, limits)) {
+        split_into_bands(builder, std::move(node), band);
+        continue;
+      }
+      if (const int64_t parts = parts_wanted(node, limits); parts > 1) {
         split(builder, std::move(node), parts);
         continue;
       }

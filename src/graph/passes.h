@@ -13,6 +13,10 @@ void remove_dead_nodes(Graph& graph);
 /// has them all read the first. Other repeats stay, since fusion makes most of them free.
 void share_library_operands(Graph& graph);
 
+/// Gives attention the heads of its key and value once each, where it was given a copy that repeats
+/// them for the query's.
+void share_attention_heads(Graph& graph);
+
 /// Starts each collective as early as its operands allow, and waits for it as late as its result
 /// does.
 void overlap_collectives(Graph& graph);

@@ -6,11 +6,14 @@
 #include "fusion/matmul.h"
 #include "fusion/siblings.h"
 #include "graph/freeze.h"
+#include "graph/gpu_matmuls.h"
 #include "graph/lower.h"
 #include "graph/passes.h"
+#include "plan/choices.h"
 #include "plan/generated_matmul.h"
 #include "plan/kernel_compiler.h"
 #include "plan/layouts.h"
+#include "plan/register_pressure.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
 #include "splice/splice.h"
@@ -30,7 +33,8 @@ class Variants final : public runtime::Specializer {
   void add_expected(const std::vector<PlannedLaunch>& launches, runtime::Program& program,
                     const Options& options) {
     std::vector<KernelJob> jobs;
-    std::vector<std::pair<runtime::Config*, runtime::VariantKey>> places;
+    std::vector<std::tuple<runtime::Step*, int, runtime::VariantKey>> places;
+    sources_.clear();
     for (const PlannedLaunch& launch : launches) {
       sources_[launch.step] = launch.source;
       runtime::Step& step = program.steps[launch.step];
@@ -39,12 +43,16 @@ class Variants final : public runtime::Specializer {
         if (!job) continue;
         if (options.observe) options.observe("kernel " + step.name, job->text());
         jobs.push_back(std::move(*job));
-        places.emplace_back(&std::get<runtime::Launch>(step.action).configs[config], key);
+        places.emplace_back(&step, config, key);
       }
     }
-    const std::vector<int> positions = compiler_.compile(jobs);
+    const std::vector<Relieved> compiled = compile_with_relief(compiler_, std::move(jobs));
     for (size_t i = 0; i < places.size(); ++i) {
-      places[i].first->variants.push_back({places[i].second, positions[i]});
+      const auto& [step, config, key] = places[i];
+      std::get<runtime::Launch>(step->action)
+          .configs[config]
+          .variants.push_back({key, compiled[i].position});
+      if (!compiled[i].note.empty()) step->notes.push_back(compiled[i].note);
     }
     program.kernels = compiler_.kernels();
   }
@@ -53,7 +61,7 @@ class Variants final : public runtime::Specializer {
                                             const runtime::VariantKey& key) override {
     auto job = sources_.at(step)->job(config, key);
     if (!job) return std::nullopt;
-    const int position = compiler_.compile({std::move(*job)}).front();
+    const int position = compile_with_relief(compiler_, {std::move(*job)}).front().position;
     return compiler_.kernels()[position];
   }
 
@@ -64,17 +72,19 @@ class Variants final : public runtime::Specializer {
 };
 
 // No kernel moves past a user's, so each stretch between two of those is merged by itself.
-void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks) {
+void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks,
+                    const fusion::LimitsOf& limits_of) {
   std::vector<splice::Task> merged;
   std::vector<fusion::Task> stretch;
   const auto end_stretch = [&] {
     fusion::merge_siblings(graph, stretch);
+    fusion::merge_bands(graph, stretch, limits_of);
+    fusion::merge_small_kernels(graph, stretch, limits_of);
     for (fusion::Task& task : stretch) merged.push_back({std::move(task)});
     stretch.clear();
   };
   for (splice::Task& task : tasks) {
-    if (task.enabled == 1 &&
-        !std::holds_alternative<graph::UserKernel>(graph.nodes[task.work.node].op)) {
+    if (!std::holds_alternative<graph::UserKernel>(graph.nodes[task.work.node].op)) {
       stretch.push_back(std::move(task.work));
       continue;
     }
@@ -94,10 +104,11 @@ void checkpoint(const graph::Graph& graph, const Options& options, const char* s
 Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
                   const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
-  fusion::split_reductions(*graph, [&](Device device) {
+  const fusion::LimitsOf limits_of = [&](Device device) {
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
                                              : schedule::cpu_limits(options.threads);
-  });
+  };
+  fusion::split_reductions(*graph, limits_of);
   checkpoint(*graph, options, "split reductions");
 
   std::vector<fusion::Task> tasks = fusion::fuse(*graph);
@@ -105,22 +116,28 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     return generates_matmul(*graph, product, options);
   });
   std::vector<splice::Task> spliced =
-      splice::splice(*graph, std::move(tasks), options.kernel_fusion);
+      splice::splice(*graph, std::move(tasks), options.kernel_fusion, may_choose(options));
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
-  merge_siblings(*graph, spliced);
+  merge_siblings(*graph, spliced, limits_of);
   for (const splice::Task& task : spliced) {
     if (options.observe && task.work.nest) options.observe("fuse", cat(*task.work.nest));
   }
 
-  ProgramBuilder builder(*graph, options);
-  add_steps(builder, graph, spliced);
-  runtime::Program program = builder.finish();
-  for (const graph::source::Call& call : source.calls) program.origins.push_back(call.origin);
-
-  // Last and all at once, so that equal kernels compile once and the others side by side.
   auto variants = std::make_shared<Variants>(
       KernelCompiler(std::move(cuda), options.threads, options.store), options.tuning);
-  variants->add_expected(builder.launches(), program, options);
+  runtime::Program program;
+  const auto build = [&](const Strains& strains) {
+    const std::vector<splice::Task> ways = with_other_ways(*graph, spliced, strains, options);
+    ProgramBuilder builder(*graph, options);
+    const std::vector<int> nodes = add_steps(builder, graph, ways);
+    program = builder.finish();
+    // Last and all at once, so that equal kernels compile once and the others side by side.
+    variants->add_expected(builder.launches(), program, options);
+    return strains_of(program, nodes);
+  };
+  // Only compiling tells which kernels spill or may not fit. Those then get other ways to run.
+  if (const Strains strains = build({}); !strains.empty() && may_choose(options)) build(strains);
+  for (const graph::source::Call& call : source.calls) program.origins.push_back(call.origin);
   if (options.observe) options.observe("program", cat(program));
   return {std::move(program), std::move(variants)};
 }
@@ -133,6 +150,7 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
   checkpoint(*graph, options, "lower");
 
+  graph::share_attention_heads(*graph);
   graph::share_library_operands(*graph);
   // A dead reader would keep a copy alive, so those go first.
   graph::remove_dead_nodes(*graph);
@@ -141,6 +159,9 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   checkpoint(*graph, options, "simplify");
 
   choose_layouts(*graph, options);
+  // A check for NaN must see the product as it was before its activation.
+  if (options.nan_check == NanCheck::Off) graph::absorb_activations(*graph);
+  graph::align_matmuls(*graph);
   // After the layouts, whose copies of weights it takes out too.
   auto folding =
       options.frozen ? graph::split_off_constants(*graph, *options.frozen) : std::nullopt;

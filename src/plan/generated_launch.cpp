@@ -4,6 +4,7 @@
 #include "plan/steps.h"
 #include "schedule/schedule.h"
 #include "tile/dead_code.h"
+#include "tile/effects.h"
 
 namespace tilefuse::plan {
 namespace {
@@ -29,6 +30,7 @@ class GeneratedSource final : public LaunchSource {
                   std::vector<int>(kernel_.arguments.size()), device_};
     std::iota(job.arguments.begin(), job.arguments.end(), 0);
     job.options.num_warps = kernel_.num_warps;
+    job.most_warps = kernel_.most_warps;
     tile::Function& function = job.module.kernel();
     // Profilers show a GPU kernel's name.
     if (!device_.is_cpu()) function.name = "tilefuse_" + name_;
@@ -79,6 +81,13 @@ void add_scheduled_launch(ProgramBuilder& builder, const Schedule& schedule, Dev
   for (const schedule::Argument& argument : kernel.arguments) {
     const bool addresses = argument.kind == Kind::Pointer || argument.kind == Kind::Size;
     add(argument, on_gpu && addresses ? Specialize::Alignment : Specialize::Nothing);
+  }
+  if (builder.is_in_choice()) {
+    const tile::Effects effects = tile::effects_of(kernel.module);
+    for (size_t i = 0; i < kernel.arguments.size(); ++i) {
+      const std::optional<runtime::BufferId> buffer = launch.arguments[i].buffer;
+      if (buffer && effects.params[i].written) launch.tuning.written.push_back(*buffer);
+    }
   }
   if (on_gpu) add({Kind::Size, 0, kernel.reach}, Specialize::Width);
 

@@ -22,6 +22,8 @@ struct KernelJob {
   cuda::Request options;
   /// If it is set, `options.ttir` goes to Triton unread, and takes the place of `module`.
   std::optional<std::vector<runtime::Param>> verbatim_params = {};
+  /// If it is short of registers, it may be given up to this many warps.
+  int most_warps = 0;
 
   std::string text() const;
 };

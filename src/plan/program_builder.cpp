@@ -1,5 +1,8 @@
 #include "plan/program_builder.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "support/overloaded.h"
 
 namespace tilefuse::plan {
@@ -22,6 +25,9 @@ void check_symbols_are_bound(const runtime::Program& program) {
     }
   };
   for (const runtime::TilingCheck& check : program.tilings) bound[check.symbol] = true;
+  for (const runtime::Choice& choice : program.choices) {
+    for (const runtime::Choice::Way& way : choice.ways) bound[way.open] = true;
+  }
   note(program.inputs);
   note(program.constants);
   for (const runtime::Step& step : program.steps) {
@@ -126,7 +132,41 @@ void ProgramBuilder::add_tiling(sym::Tiling tiling, const sym::Exprs& inputs,
   program_.tilings.push_back({std::move(tiling), tape_.slots(inputs), slot(symbol)});
 }
 
+void ProgramBuilder::begin_way(const std::string& label, const sym::Expr& open,
+                               const sym::Expr& size, bool is_first, bool is_timed) {
+  if (is_first) {
+    end_choice();
+    program_.choices.push_back({step_count(), {}, slot(size), is_timed ? "choice" : ""});
+    in_choice_ = true;
+  }
+  program_.choices.back().ways.push_back({label, step_count(), slot(open)});
+}
+
+void ProgramBuilder::end_choice() {
+  if (!std::exchange(in_choice_, false)) return;
+  runtime::Choice& choice = program_.choices.back();
+  // The ways are tried over and over, so none of their buffers may share memory with another.
+  for (int step = choice.begin; step < step_count(); ++step) {
+    for (const auto& argument : std::get<runtime::Launch>(program_.steps[step].action).arguments) {
+      if (!argument.buffer) continue;
+      runtime::Buffer& used = program_.buffers[*argument.buffer];
+      used.first_step = std::min(used.first_step, choice.begin);
+      used.last_step = step_count() - 1;
+    }
+  }
+  if (choice.identity.empty()) return;
+  std::string code;
+  for (auto launch = launches_.rbegin(); launch != launches_.rend() && launch->step >= choice.begin;
+       ++launch) {
+    for (const auto& [config, key] : launch->expected) {
+      if (const auto job = launch->source->job(config, key)) code += job->text();
+    }
+  }
+  choice.identity += cat('-', std::hash<std::string>()(code));
+}
+
 void ProgramBuilder::add_step(runtime::Step step) {
+  if (in_choice_) program_.choices.back().ways.back().end = step_count() + 1;
   if (condition_ != 1) step.enabled = slot(condition_);
   program_.steps.push_back(std::move(step));
 }

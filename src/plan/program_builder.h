@@ -42,6 +42,14 @@ class ProgramBuilder {
   void set_condition(sym::Expr condition) { condition_ = std::move(condition); }
   void add_tiling(sym::Tiling tiling, const sym::Exprs& inputs, const sym::Expr& symbol);
 
+  /// The steps that are added from now on are one way of a Choice, which `is_first` begins.
+  void begin_way(const std::string& label, const sym::Expr& open, const sym::Expr& size,
+                 bool is_first, bool is_timed);
+  /// Does nothing outside a Choice.
+  void end_choice();
+  bool is_in_choice() const { return in_choice_; }
+
+  int step_count() const { return static_cast<int>(program_.steps.size()); }
   void add_step(runtime::Step step);
   /// Adds a step whose action is a Launch.
   void add_launch(runtime::Step step, PlannedLaunch launch);
@@ -58,6 +66,7 @@ class ProgramBuilder {
   std::vector<std::optional<runtime::BufferId>> buffers_;  // By tensor.
   std::vector<PlannedLaunch> launches_;
   sym::Expr condition_ = 1;
+  bool in_choice_ = false;
   sym::Exprs used_if_;  // By buffer.
 };
 

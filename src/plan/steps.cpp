@@ -1,6 +1,7 @@
 #include "plan/steps.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/lowerings/lowerings.h"
 #include "plan/generated_matmul.h"
@@ -89,7 +90,8 @@ class StepMaker {
                          .b = b_.tensor(node.operand(1)),
                          .out = b_.tensor(node.result()),
                          .alpha = op.alpha,
-                         .beta = op.beta};
+                         .beta = op.beta,
+                         .activation = op.activation};
     if (node.operands.size() > 2) step.addend = b_.tensor(node.operand(2));
     return step;
   }
@@ -140,24 +142,36 @@ class StepMaker {
 
 }  // namespace
 
-void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
-               const std::vector<splice::Task>& tasks) {
+std::vector<int> add_steps(ProgramBuilder& builder,
+                           const std::shared_ptr<const graph::Graph>& graph,
+                           const std::vector<splice::Task>& tasks) {
   StepMaker maker(builder);
-  for (const auto& [task, fused, enabled, checks, unfused] : tasks) {
-    for (const splice::TilingCheck& check : checks) {
+  std::vector<int> nodes;
+  std::optional<sym::Expr> open;
+  for (const splice::Task& each : tasks) {
+    const fusion::Task& task = each.work;
+    for (const splice::TilingCheck& check : each.checks) {
       builder.add_tiling(check.tiling, check.inputs, check.symbol);
     }
-    builder.set_condition(enabled);
+    if (const auto& way = each.way; !way) {
+      builder.end_choice();
+    } else if (std::exchange(open, way->open) != way->open) {
+      builder.begin_way(way->label, way->open, way->size, way->is_first, way->is_timed);
+    }
+    builder.set_condition(each.enabled);
     Step step = describe(*graph, task);
-    step.unfused = unfused;
+    step.unfused = each.unfused;
     if (!task.nest) {
-      maker.add(fused ? *fused : graph->nodes[task.node], std::move(step));
+      maker.add(each.fused ? *each.fused : graph->nodes[task.node], std::move(step));
     } else if (const auto product = fusion::contraction_of(graph->nodes[task.node])) {
       add_generated_matmul(builder, *product, *task.nest, std::move(step));
     } else if (task.nest->extent(/*reduced=*/false) != 0) {
       add_generated_launch(builder, graph, *task.nest, std::move(step));
     }
+    nodes.resize(builder.step_count(), task.node);
   }
+  builder.end_choice();
+  return nodes;
 }
 
 }  // namespace tilefuse::plan

@@ -10,9 +10,11 @@
 
 namespace tilefuse::plan {
 
-/// Adds the step that runs each task. Variants that are made later hold on to the graph.
-void add_steps(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
-               const std::vector<splice::Task>& tasks);
+/// Adds the step that runs each task. Variants that are made later hold on to the graph. Gives
+/// the node of each step's task.
+std::vector<int> add_steps(ProgramBuilder& builder,
+                           const std::shared_ptr<const graph::Graph>& graph,
+                           const std::vector<splice::Task>& tasks);
 
 /// Completes `step` as the launch of a kernel that is generated from `nest`, and adds it.
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,

@@ -2,8 +2,10 @@
 
 #include <array>
 
+#include "runtime/chooser.h"
 #include "runtime/frame.h"
 #include "runtime/matmul.h"
+#include "runtime/replay/branches.h"
 #include "runtime/scalar.h"
 #include "support/overloaded.h"
 
@@ -81,7 +83,9 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
   frame.bind_inputs(inputs, constants_);
   std::shared_ptr<const WorkspacePlan> plan = planner_.plan(frame.values());
   std::optional<Replayer::Call> replay;
-  if (replayer_ && options.lanes != nullptr && options.record == nullptr) {
+  Chooser chooser(frame, facts_, launchers_, kernels_.tuning_cache());
+  if (replayer_ && options.lanes != nullptr && options.record == nullptr &&
+      !chooser.has_open_choices()) {
     replay =
         replayer_->begin(frame, *plan, *options.lanes, options.precision, options.library_settings);
   }
@@ -90,10 +94,14 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
   if (replay) {
     run_with_graphs(*replay, frame, options);
   } else {
+    const size_t recorded = options.record != nullptr ? options.record->size() : 0;
     for (int step = 0; step < program_.steps.size(); ++step) {
       for (const BufferId id : facts_.born[step]) frame.allocate(id);
-      run_step(step, frame, options);
+      if (chooser.admits(step)) run_step(step, frame, options);
       for (const BufferId id : facts_.dying[step]) frame.release(id);
+    }
+    for (size_t i = recorded; options.record != nullptr && i < options.record->size(); ++i) {
+      (*options.record)[i].reason = chooser.reason_for((*options.record)[i].step);
     }
   }
 
@@ -108,8 +116,12 @@ void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const Cal
   int begin = 0;
   int end = 0;
   const std::function<void()> queue = [&] {
-    for (int step = begin; step < end; ++step) {
-      run_step(step, frame, options);
+    for (int step = begin, queued = begin; step < end; ++step) {
+      if (step >= queued && !replay.spare_streams().empty()) {
+        const auto rest = std::span(program_.steps).subspan(step, end - step);
+        queued = step + record_branches(rest, replay.spare_streams(), options.precision, frame);
+      }
+      if (step >= queued) run_step(step, frame, options);
       for (const BufferId id : facts_.dying[step]) {
         if (facts_.buffers[id].producer >= begin) frame.release(id);
       }

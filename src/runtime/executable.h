@@ -18,7 +18,8 @@ namespace tilefuse::runtime {
 
 struct StepRecord {
   int step = 0;
-  std::string detail;  ///< The label of the config that a launch chose.
+  std::string detail;       ///< The label of the config that a launch chose.
+  std::string reason = {};  ///< Why it runs, if it begins the way that a Choice took.
 };
 
 /// What one call needs beside its inputs.

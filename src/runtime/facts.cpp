@@ -29,6 +29,9 @@ void study_tape(const Program& program, ProgramFacts& facts) {
   }
 
   for (const TilingCheck& check : program.tilings) give(check.symbol);
+  for (const Choice& choice : program.choices) {
+    for (const Choice::Way& way : choice.ways) give(way.open);
+  }
 
   for (Slot slot = 0; slot < tape.size(); ++slot) {
     const sym::Instruction& step = tape[slot];

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/decisions.h"
 #include "runtime/program.h"
 #include "runtime/tiling_memo.h"
 
@@ -43,6 +44,7 @@ struct ProgramFacts {
   bool has_library_call = false;
 
   std::shared_ptr<TilingMemo> tilings = std::make_shared<TilingMemo>();
+  std::shared_ptr<Decisions> decisions = std::make_shared<Decisions>();
 };
 
 }  // namespace tilefuse::runtime

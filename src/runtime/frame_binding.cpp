@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/chooser.h"
 #include "runtime/frame.h"
 
 namespace tilefuse::runtime {
@@ -138,16 +139,21 @@ class Frame::Binder {
   }
 
   void evaluate_at_entry() {
-    for (const Slot slot : frame_.facts_.computed) compute(slot);
+    const auto evaluate = [&] {
+      for (const Slot slot : frame_.facts_.computed) compute(slot);
+    };
+    evaluate();
     frame_.known_ = frame_.facts_.known_at_entry;
 
     const Program& program = frame_.program_;
-    if (program.tilings.empty()) return;
     for (size_t i = 0; i < program.tilings.size(); ++i) {
       const bool exact = frame_.facts_.tilings->is_exact(program, i, frame_.values_);
       frame_.values_[program.tilings[i].symbol] = exact ? 1 : 0;
     }
-    for (const Slot slot : frame_.facts_.computed) compute(slot);
+    if (!program.tilings.empty()) evaluate();
+    if (program.choices.empty()) return;
+    open_ways(program, frame_.facts_, frame_.values_);
+    evaluate();
   }
 
   void evaluate_late() {

@@ -69,6 +69,17 @@ int Launcher::run(Frame& frame) {
   return config;
 }
 
+std::string Launcher::refusal(Frame& frame) {
+  gather_arguments(frame);
+  std::string reason;
+  for (int config = 0; config < launch_.configs.size(); ++config) {
+    if (!is_enabled(config, frame)) continue;
+    reason = refusal(config, frame);
+    if (reason.empty()) break;
+  }
+  return reason;
+}
+
 void Launcher::gather_arguments(Frame& frame) const {
   Frame::LaunchScratch& scratch = frame.launch_scratch();
   const size_t count = launch_.arguments.size();

@@ -44,6 +44,8 @@ class Launcher {
 
   /// Gives the config that ran.
   int run(Frame& frame);
+  /// Gives why none of its configs can run, or nothing if one can.
+  std::string refusal(Frame& frame);
 
  private:
   void gather_arguments(Frame& frame) const;

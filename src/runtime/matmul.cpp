@@ -1,8 +1,7 @@
 #include "runtime/matmul.h"
 
 #include <algorithm>
-
-#include "runtime/cuda/blas.h"
+#include <utility>
 
 namespace tilefuse::runtime {
 namespace {
@@ -12,6 +11,8 @@ Gemm::Matrix matrix_of(const TensorRef& ref, const Frame& frame) {
   return {frame.address(ref), rank == 3 ? frame[ref.strides[0]] : 0, frame[ref.strides[rank - 2]],
           frame[ref.strides[rank - 1]]};
 }
+
+}  // namespace
 
 Gemm gemm_of(const Matmul& matmul, const Frame& frame) {
   const std::vector<Slot>& sizes = matmul.out.sizes;
@@ -27,12 +28,11 @@ Gemm gemm_of(const Matmul& matmul, const Frame& frame) {
       .out = matrix_of(matmul.out, frame),
       .alpha = matmul.alpha,
       .beta = matmul.beta,
+      .activation = matmul.activation,
   };
   if (matmul.addend) gemm.addend = matrix_of(*matmul.addend, frame);
   return gemm;
 }
-
-}  // namespace
 
 void run_matmul(const Matmul& matmul, const MatmulPrecision& precision, Frame& frame) {
   const size_t rank = matmul.out.sizes.size();
@@ -45,11 +45,23 @@ void run_matmul(const Matmul& matmul, const MatmulPrecision& precision, Frame& f
 
   const Device device = frame.program().buffers[matmul.out.buffer].device;
   if (!device.is_cpu()) {
-    const CudaStream& stream = frame.stream(device);
-    const auto scratch = [&](int64_t bytes) { return frame.scratch(device, bytes); };
-    if (stream.device().blas().run(gemm_of(matmul, frame), precision, stream.handle(), scratch)) {
-      return;
+    CudaStream& stream = frame.stream(device);
+    Gemm gemm = gemm_of(matmul, frame);
+    Tensor bias;
+    if (gemm.activation != Activation::None && gemm.addend &&
+        reinterpret_cast<uintptr_t>(gemm.addend->data) % 16 != 0) {
+      // cuBLASLt takes only an aligned bias.
+      const int64_t bytes = gemm.columns * size_of(gemm.dtype);
+      bias = frame.host().allocate_bytes(device, bytes);
+      std::byte* aligned = frame.host().describe(bias).data;
+      stream.copy(aligned, std::exchange(gemm.addend->data, aligned), bytes);
     }
+    const auto scratch = [&](int64_t bytes) { return frame.scratch(device, bytes); };
+    if (stream.device().blas().run(gemm, precision, stream.handle(), scratch)) return;
+  }
+  if (matmul.activation != Activation::None) {
+    fail(ErrorKind::Unsupported, "cuBLASLt is missing, or has no matmul with an activation for ",
+         device);
   }
   frame.host().matmul(frame.view(matmul.out), frame.view(matmul.a), frame.view(matmul.b),
                       matmul.addend ? frame.view(*matmul.addend) : Tensor(), matmul.alpha,

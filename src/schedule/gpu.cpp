@@ -1,13 +1,13 @@
-// On a GPU the axes are flattened into one or two bundles, each of which is an axis of a tile with
-// a length that is a power of two, masked at its end. A reduction that fits one tile is held in
-// registers; a longer one makes one pass over its bundle for each reduction that waits on another.
+// Writes a GPU kernel for a tiling. A reduction that fits one tile is held in registers. A longer
+// one makes one pass over its axis for each reduction that has to wait for another.
 
 #include <algorithm>
-#include <bit>
+#include <map>
 
 #include "graph/builder.h"
-#include "schedule/access_pattern.h"
 #include "schedule/emitter.h"
+#include "schedule/gpu_tiling.h"
+#include "schedule/one_pass.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
 
@@ -16,102 +16,15 @@ namespace {
 
 using fusion::Axis;
 using fusion::Nest;
+using graph::ScalarOp;
 using sym::Expr;
 using tile::OpKind;
 using tile::Value;
 using tile::Values;
 
-// About two programs for each multiprocessor of a large GPU.
-constexpr int64_t kPrograms = 256;
-constexpr int64_t kTileElements = 1024;
-constexpr int64_t kLongestHeldRow = 8192;
-constexpr int64_t kColumns = 32;
-constexpr int64_t kWarpElements = 256;
-
-struct Tiling {
-  Nest nest;                    ///< With one axis for each bundle.
-  std::vector<int64_t> blocks;  ///< By axis.
-  bool looped = false;
-};
-
-int64_t power_of_two(int64_t least) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(least, 1))));
-}
-
-Nest flatten(Nest nest, const std::vector<std::vector<Axis>>& bundles) {
-  constexpr int kFirstBundleId = 1 << 20;
-  std::map<int, Expr> values;
-  nest.axes.clear();
-  for (const std::vector<Axis>& bundle : bundles) {
-    if (bundle.empty()) continue;
-    sym::Exprs extents;
-    for (const Axis& axis : bundle) extents.push_back(axis.extent);
-    const Axis flat{kFirstBundleId + static_cast<int>(nest.axes.size()), sym::product(extents),
-                    bundle.front().reduced};
-    const sym::Exprs digits = sym::unflatten(flat.index(), extents);
-    for (size_t i = 0; i < bundle.size(); ++i) values[bundle[i].id] = digits[i];
-    nest.axes.push_back(flat);
-  }
-  for (fusion::Statement& statement : nest.body) {
-    fusion::for_each_expr(statement, [&](Expr& expr) {
-      expr = sym::recombine(sym::substitute(expr, [&](int id) {
-        return values.contains(id) ? std::optional(values.at(id)) : std::nullopt;
-      }));
-    });
-  }
-  return nest;
-}
-
-// Up to `most` of `extent` for each program, but less while that leaves the device idle.
-int64_t share(const Expr& extent, int64_t least, int64_t most) {
-  const int64_t block =
-      std::clamp(power_of_two(extent.hint() / kPrograms), least, std::max(least, most));
-  return extent.constant() ? std::min(block, power_of_two(extent.offset())) : block;
-}
-
-Tiling choose_tiling(const Nest& nest) {
-  std::vector<Axis> parallel;
-  std::vector<Axis> reduced;
-  for (const Axis& axis : nest.axes) (axis.reduced ? reduced : parallel).push_back(axis);
-  const Expr rows = nest.extent(false);
-
-  if (const auto other = transposed_axis(nest)) {
-    const Axis inner = parallel.back();
-    parallel.pop_back();
-    const auto moved = parallel.begin() + static_cast<ptrdiff_t>(*other);
-    std::rotate(moved, moved + 1, parallel.end());
-    const int64_t width = std::min(2 * kColumns, power_of_two(inner.extent.hint()));
-    return {flatten(nest, {parallel, {inner}}), {2 * kTileElements / width, width}};
-  }
-  Tiling tiling{flatten(nest, {parallel, reduced})};
-  if (reduced.empty()) {
-    if (!parallel.empty()) tiling.blocks = {share(rows, kWarpElements, kTileElements)};
-    return tiling;
-  }
-
-  const Expr length = nest.extent(true);
-  const int64_t likely = power_of_two(length.hint());
-  int64_t row_block = 1;
-  int64_t term_block = 1;
-  if (reduces_across_columns(nest)) {
-    term_block = std::min(likely, kTileElements / kColumns);
-    row_block = share(rows, kColumns, kTileElements / term_block);
-  } else {
-    const bool held = length.range().hi <= kLongestHeldRow;
-    // A length that may change is given room to grow before it needs a second trip.
-    term_block =
-        held && length.constant() ? likely : std::clamp(likely, 2 * kColumns, 2 * kTileElements);
-    row_block = share(rows, 1, kTileElements / term_block);
-  }
-  if (!parallel.empty()) tiling.blocks.push_back(row_block);
-  tiling.blocks.push_back(term_block);
-  tiling.looped = length.range().hi > term_block;
-  return tiling;
-}
-
 class GpuEmitter : public Emitter {
  public:
-  GpuEmitter(const graph::Graph& graph, const Tiling& tiling, tile::Builder& builder, bool wide)
+  GpuEmitter(const graph::Graph& graph, const GpuTiling& tiling, tile::Builder& builder, bool wide)
       : Emitter(graph, tiling.nest, builder, wide ? tile::Scalar::I64 : tile::Scalar::I32),
         tiling_(tiling),
         in_place_(std::ranges::any_of(tiling.nest.body, [&](const fusion::Statement& statement) {
@@ -120,10 +33,13 @@ class GpuEmitter : public Emitter {
         })) {}
 
   std::vector<Argument> run() {
-    place_program();
-    if (tiling_.looped) {
+    if (nest().band != 0) {
+      run_band();
+    } else if (tiling_.looped) {
+      place_program();
       run_passes();
     } else {
+      place_program();
       for (int i = 0; i < nest().body.size(); ++i) emit_in_order(i);
     }
     b().finish();
@@ -185,7 +101,7 @@ class GpuEmitter : public Emitter {
     value(i);
   }
 
-  graph::ScalarOp op_of(int i) const {
+  ScalarOp op_of(int i) const {
     const auto* scan = nest().body[i].as<fusion::Scan>();
     return scan != nullptr ? scan->op : nest().body[i].as<fusion::Reduce>()->op;
   }
@@ -218,15 +134,67 @@ class GpuEmitter : public Emitter {
                                                         : reduce_tile(i, terms(i));
   }
 
+  // One program goes through a band of rows, and holds a sum for each lane of its tile.
+  void run_band() {
+    std::vector<int> sums;
+    Values initial;
+    for (int i = 0; i < nest().body.size(); ++i) {
+      const auto* store = nest().body[i].as<fusion::Store>();
+      if (store == nullptr || !store->sums_band) continue;
+      sums.push_back(i);
+      initial.push_back(b().broadcast(zero(i), tiling_.blocks));
+    }
+    const Axis& rows = nest().axes[0];
+    const Value first = b().apply(OpKind::MulI, {widen(b().program_id(0)), index(nest().band)});
+    const Value end = b().apply(
+        OpKind::MinSI, {b().apply(OpKind::AddI, {first, index(nest().band)}), index(rows.extent)});
+    bind_block(1, {});
+    const auto step = [&](tile::Builder& inner, const Values& args) {
+      Values carried;
+      nested(inner, [&] {
+        bind_block(0, args[0]);
+        for (int i = 0; i < nest().body.size(); ++i) {
+          if (std::ranges::count(sums, i) == 0) value(i);
+        }
+        for (const int i : sums) {
+          Value x = value(nest().body[i].operands[0]);
+          if (const Value inside = in_bounds({rows.id})) x = b().select(inside, x, zero(i));
+          carried.push_back(
+              emit_op(b(), ScalarOp::Add, nest().body[i].dtype, {args[1 + carried.size()], x}));
+        }
+      });
+      return carried;
+    };
+    const Values totals = b().loop(first, end, index(tiling_.blocks[0]), initial, step);
+
+    bind(rows.id, first);
+    for (size_t k = 0; k < sums.size(); ++k) {
+      const fusion::Statement& statement = nest().body[sums[k]];
+      const auto& store = *statement.as<fusion::Store>();
+      const Value total = b().reduce({totals[k]}, 0, combiner(ScalarOp::Add, statement.dtype))[0];
+      const Value to = pointer(store.tensor, statement.dtype, store.offset);
+      b().store(to, b().expand_dims(total, 0), in_bounds({nest().axes[1].id}));
+    }
+  }
+
+  Value zero(int i) { return emit_literal(b(), {0}, nest().body[i].dtype); }
+
+  bool along_row(int i) const { return std::ranges::count(axes_of(i), nest().axes.back().id) > 0; }
+
   void run_passes() {
     const int count = static_cast<int>(nest().body.size());
     const auto is_reduce = [&](int i) { return nest().body[i].as<fusion::Reduce>() != nullptr; };
     // A statement's pass is the number of reductions, one after another, that it waits for.
     std::vector<int> passes(count);
+    const auto ready = [&](int i) { return passes[i] + (is_reduce(i) ? 1 : 0); };
     for (int i = 0; i < count; ++i) {
-      for (const int need : needs(i)) {
-        passes[i] = std::max(passes[i], passes[need] + (is_reduce(need) ? 1 : 0));
+      const auto sum = as_early_sum(nest(), i);
+      if (sum && !along_row(sum->center) && ready(sum->terms) < ready(sum->center)) {
+        early_sums_.emplace(i, *sum);
+        passes[i] = ready(sum->center) - 1;
+        continue;
       }
+      for (const int need : needs(i)) passes[i] = std::max(passes[i], ready(need));
     }
     const int last = std::ranges::max(passes);
     std::vector<int> row_stores;
@@ -238,12 +206,11 @@ class GpuEmitter : public Emitter {
         const bool is_store = statement.as<fusion::Store>() != nullptr;
         // Memory that a later pass reads again must not change before then.
         if ((is_store && in_place_ ? last : passes[i]) != pass) continue;
-        const bool along_row = std::ranges::count(axes_of(i), nest().axes.back().id) > 0;
         if (is_reduce(i) || statement.as<fusion::Scan>() != nullptr) {
           folds.push_back(i);
         } else if (is_store) {
-          (along_row ? stores : row_stores).push_back(i);
-        } else if (!along_row) {
+          (along_row(i) ? stores : row_stores).push_back(i);
+        } else if (!along_row(i)) {
           value(i);
         }
       }
@@ -252,22 +219,41 @@ class GpuEmitter : public Emitter {
     for (const int i : row_stores) emit_in_order(i);
   }
 
+  // Advances fold i by one tile.
+  Values advance(int i, const Values& so_far) {
+    const DType dtype = nest().body[i].dtype;
+    if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
+      const Value x = b().broadcast(value(early->second.terms), tiling_.blocks);
+      return early->second.advance(b(), so_far, x, in_bounds({nest().axes.back().id}));
+    }
+    const Value x = terms(i);
+    const auto join = [&](Value next) { return emit_op(b(), op_of(i), dtype, {so_far[0], next}); };
+    if (nest().body[i].as<fusion::Scan>() == nullptr) return {join(x)};
+    define(i, join(scan_tile(i, x)));
+    return {join(reduce_tile(i, x))};
+  }
+
   void run_pass(const std::vector<int>& folds, const std::vector<int>& stores) {
-    const auto is_scan = [&](int i) { return nest().body[i].as<fusion::Scan>() != nullptr; };
     Values initial;
-    for (const int i : folds) initial.push_back(b().broadcast(identity(i), tiling_.blocks));
+    std::vector<ptrdiff_t> starts{0};
+    for (const int i : folds) {
+      if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
+        std::ranges::copy(early->second.initial(b(), tiling_.blocks), std::back_inserter(initial));
+      } else {
+        initial.push_back(b().broadcast(identity(i), tiling_.blocks));
+      }
+      starts.push_back(std::ssize(initial));
+    }
+    const auto state = [&](Values::const_iterator all, size_t k) {
+      return Values(all + starts[k], all + starts[k + 1]);
+    };
     const auto step = [&](tile::Builder& inner, const Values& args) {
       Values carried;
       nested(inner, [&] {
         bind_block(rank() - 1, args[0]);
-        for (const int i : folds) {
-          const Value so_far = args[1 + carried.size()];
-          const Value x = terms(i);
-          const auto join = [&](Value next) {
-            return emit_op(b(), op_of(i), nest().body[i].dtype, {so_far, next});
-          };
-          if (is_scan(i)) define(i, join(scan_tile(i, x)));
-          carried.push_back(join(is_scan(i) ? reduce_tile(i, x) : x));
+        for (size_t k = 0; k < folds.size(); ++k) {
+          std::ranges::copy(advance(folds[k], state(args.begin() + 1, k)),
+                            std::back_inserter(carried));
         }
         for (const int i : stores) emit_in_order(i);
       });
@@ -277,12 +263,19 @@ class GpuEmitter : public Emitter {
     const Value end = index(nest().axes.back().extent);
     const Values totals = b().loop(begin, end, index(tiling_.blocks.back()), initial, step);
     for (size_t k = 0; k < folds.size(); ++k) {
-      if (!is_scan(folds[k])) define(folds[k], reduce_tile(folds[k], totals[k]));
+      const int i = folds[k];
+      if (nest().body[i].as<fusion::Scan>() != nullptr) continue;
+      Value lanes = totals[starts[k]];
+      if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
+        lanes = early->second.finish(b(), state(totals.begin(), k), value(early->second.center));
+      }
+      define(i, reduce_tile(i, lanes));
     }
   }
 
-  const Tiling& tiling_;
+  const GpuTiling& tiling_;
   bool in_place_;
+  std::map<int, EarlySum> early_sums_;  // By statement.
 };
 
 // Twice the largest number that index arithmetic starts from, which leaves room for a last block.
@@ -306,26 +299,21 @@ Expr reach_of(const Nest& nest) {
 
 }  // namespace
 
-fusion::Limits gpu_limits() {
-  return {.programs = 2 * kPrograms, .program_work = kLongestHeldRow, .columns = kColumns};
-}
-
 Kernel schedule_for_gpu(const graph::Graph& graph, const Nest& nest, bool wide) {
-  const Tiling tiling = choose_tiling(nest);
-  Kernel kernel{.programs = 1, .reach = reach_of(nest)};
-  int64_t elements = 1;
-  for (size_t k = 0; k < tiling.blocks.size(); ++k) {
-    const Axis& axis = tiling.nest.axes[k];
-    if (!axis.reduced) kernel.programs *= sym::ceil_div(axis.extent, tiling.blocks[k]);
-    elements *= tiling.blocks[k];
-  }
-  constexpr int64_t kMostWarps = 8;
-  kernel.num_warps = static_cast<int>(std::clamp<int64_t>(elements / kWarpElements, 1, kMostWarps));
-
+  const GpuTiling tiling = choose_gpu_tiling(nest);
+  Kernel kernel{.programs = tiling.programs(),
+                .num_warps = tiling.num_warps,
+                .reach = reach_of(nest),
+                .most_warps = tiling.most_warps};
   tile::Function& function = kernel.module.functions.emplace_back();
   function.name = "fused";
   tile::Builder builder(function);
   kernel.arguments = GpuEmitter(graph, tiling, builder, wide).run();
+  tile::walk(function.body, [&](tile::Op& op) {
+    if (op.kind == OpKind::For && tiling.num_stages > 1) {
+      op.attrs.set("tt.num_stages", tile::Verbatim{cat(tiling.num_stages, " : i32")});
+    }
+  });
   return kernel;
 }
 

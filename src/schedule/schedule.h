@@ -34,6 +34,7 @@ struct Kernel {
   int num_warps = 0;
   /// With 32-bit indices, the kernel is right only while this and each Size fit in 32 bits.
   sym::Expr reach;
+  int most_warps = 0;  ///< That would each still have work of their own.
 };
 
 fusion::Limits cpu_limits(int threads);

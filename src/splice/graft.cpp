@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "fusion/axes.h"
 #include "splice/rounding.h"
@@ -52,7 +53,7 @@ class Graft {
     }
   }
 
-  void add_prologue() {
+  void add_prologue(bool may_feed_dot) {
     for (const auto& [load, memory] : loads_) {
       const auto is_stored = [&](const auto& store) { return store.second == memory; };
       if (footprint_.written.contains(memory)) refuse("it reads memory that the kernel writes");
@@ -76,7 +77,7 @@ class Graft {
         results[load.op] = store;
       }
     }
-    require_little_repetition();
+    require_little_repetition(may_feed_dot);
     if (!kept.empty() || neighbour_.may_raise()) place_whole_pass(kept, results);
 
     replace_sites([&](tile::Builder& b, const Op& load, const Site& site) {
@@ -186,7 +187,7 @@ class Graft {
     }
   }
 
-  void require_little_repetition() {
+  void require_little_repetition(bool may_feed_dot) {
     double traffic = 0;
     for (const auto& [op, site] : sites_) traffic += likely_traffic(site.access);
     const double times = traffic / static_cast<double>(neighbour_.nest.extent(false).hint());
@@ -201,7 +202,7 @@ class Graft {
     constexpr int kTrivialCost = 4;
     const bool is_trivial = neighbour_.cost() <= kTrivialCost && loads_.size() <= 1;
     if (traffic > kFewElements && times > kOnce &&
-        (has_dot || (times > kFewPasses && !is_trivial))) {
+        (has_dot ? !may_feed_dot : times > kFewPasses && !is_trivial)) {
       refuse("the kernel would compute each element about ", std::lround(times), " times");
     }
   }
@@ -295,7 +296,7 @@ class Graft {
 };
 
 Kernel graft(Context& context, Kernel kernel, const Pointwise& neighbour,
-             const std::set<TensorId>& wanted, void (Graft::*add)()) {
+             const std::set<TensorId>& wanted, const std::function<void(Graft&&)>& add) {
   if (neighbour.nest.device != kernel.launch.device) refuse("it runs on another device");
   for (int config = 0; config < kernel.bodies.size(); ++config) {
     if (neighbour.borrowed) {
@@ -305,7 +306,7 @@ Kernel graft(Context& context, Kernel kernel, const Pointwise& neighbour,
         refuse("the two are compiled to round differently");
       }
     }
-    (Graft(context, kernel, config, neighbour, wanted).*add)();
+    add(Graft(context, kernel, config, neighbour, wanted));
   }
   if (neighbour.borrowed) {
     const Kernel& other = neighbour.borrowed->kernel;
@@ -325,13 +326,15 @@ Kernel graft(Context& context, Kernel kernel, const Pointwise& neighbour,
 }  // namespace
 
 Kernel with_prologue(Context& context, Kernel kernel, const Pointwise& neighbour,
-                     const std::set<TensorId>& wanted) {
-  return graft(context, std::move(kernel), neighbour, wanted, &Graft::add_prologue);
+                     const std::set<TensorId>& wanted, bool may_feed_dot) {
+  return graft(context, std::move(kernel), neighbour, wanted,
+               [&](Graft&& each) { each.add_prologue(may_feed_dot); });
 }
 
 Kernel with_epilogue(Context& context, Kernel kernel, const Pointwise& neighbour,
                      const std::set<TensorId>& wanted) {
-  return graft(context, std::move(kernel), neighbour, wanted, &Graft::add_epilogue);
+  return graft(context, std::move(kernel), neighbour, wanted,
+               [](Graft&& each) { each.add_epilogue(); });
 }
 
 }  // namespace tilefuse::splice

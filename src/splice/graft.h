@@ -9,9 +9,9 @@
 namespace tilefuse::splice {
 
 /// The neighbour ran first. Loads of its results become its work, and a result that the kernel
-/// overwrites is never computed.
+/// overwrites is never computed. With `may_feed_dot`, a dot's loop may compute them many times.
 Kernel with_prologue(Context& context, Kernel kernel, const Pointwise& neighbour,
-                     const std::set<TensorId>& wanted);
+                     const std::set<TensorId>& wanted, bool may_feed_dot = false);
 
 /// The neighbour ran second. Its work is done on each value that the kernel stores.
 Kernel with_epilogue(Context& context, Kernel kernel, const Pointwise& neighbour,

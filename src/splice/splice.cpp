@@ -16,7 +16,7 @@ class Splicer {
   Splicer(const graph::Graph& graph, std::vector<fusion::Task> tasks)
       : graph_(graph), context_(graph), order_(graph, std::move(tasks)) {}
 
-  std::vector<Task> run() {
+  std::vector<Task> run(bool may_gamble) {
     // Merging reorders the units, so each kernel's turn comes by its place in the graph.
     for (int node = 0; node < graph_.nodes.size(); ++node) {
       if (!std::holds_alternative<graph::UserKernel>(graph_.nodes[node].op)) continue;
@@ -26,8 +26,17 @@ class Splicer {
       while (grow(unit)) {
       }
     }
+    std::map<int, std::vector<Task>> cautious;  // By the kernel's node.
+    for (auto unit = order_.units().begin(); may_gamble && unit != order_.units().end(); ++unit) {
+      const fusion::Task* launch = launch_in(*unit);
+      const int node = launch != nullptr ? launch->node : -1;
+      if (node >= 0 && !cautious.contains(node)) cautious[node] = gamble(unit);
+    }
     std::vector<Task> tasks;
-    for (Unit& unit : order_.units()) finish(unit, tasks);
+    for (Unit& unit : order_.units()) {
+      tasks.push_back(finish(std::move(unit)));
+      tasks.back().cautious = std::move(cautious[tasks.back().work.node]);
+    }
     return tasks;
   }
 
@@ -87,8 +96,9 @@ class Splicer {
         try {
           const Pointwise neighbour = as_pointwise(*other);
           order_.followers(first, second);
-          Kernel fused = (before ? with_prologue : with_epilogue)(
-              context_, kernel_of(*unit), neighbour, order_.wanted(first, second));
+          const std::set<TensorId> wanted = order_.wanted(first, second);
+          Kernel fused = before ? with_prologue(context_, kernel_of(*unit), neighbour, wanted)
+                                : with_epilogue(context_, kernel_of(*unit), neighbour, wanted);
           unit = order_.merge(first, second);
           unit->fused = std::move(fused);
           return true;
@@ -101,11 +111,36 @@ class Splicer {
     return false;
   }
 
-  void finish(Unit& unit, std::vector<Task>& tasks) const {
-    if (!unit.fused) {
-      tasks.push_back({.work = std::move(unit.tasks.front()), .unfused = std::move(unit.unfused)});
-      return;
+  // Takes in the producers that were refused only because a dot's loop would recompute them. Gives
+  // the tasks as they were, if there are any such.
+  std::vector<Task> gamble(Position& unit) {
+    std::vector<Task> cautious;
+    if (graph_.nodes[launch_in(*unit)->node].has_effect) return cautious;
+    for (const Position other : order_.producers(unit)) {
+      if (does_nothing(*other) || launch_in(*other) != nullptr) continue;
+      try {
+        const Pointwise neighbour = as_pointwise(*other);
+        order_.followers(other, unit);
+        Kernel fused = with_prologue(context_, kernel_of(*unit), neighbour,
+                                     order_.wanted(other, unit), /*may_feed_dot=*/true);
+        if (cautious.empty()) cautious.push_back(finish(*unit));
+        cautious.back().checks.clear();
+        cautious.insert(cautious.begin(), {other->tasks.front()});
+        std::erase_if(unit->unfused, [&](const std::string& line) {
+          return line.starts_with(name_of(*other) + " before it: ");
+        });
+        unit = order_.merge(other, unit);
+        unit->fused = std::move(fused);
+      } catch (const Refusal&) {
+        continue;  // The unit has the reason already.
+      }
     }
+    return cautious;
+  }
+
+  Task finish(Unit unit) const {
+    if (!unit.fused)
+      return {.work = std::move(unit.tasks.front()), .unfused = std::move(unit.unfused)};
     Task whole{.work = {launch_in(unit)->node},
                .enabled = all_of(unit.fused->conditions),
                .checks = unit.fused->checks,
@@ -113,15 +148,8 @@ class Splicer {
     for (const fusion::Task& task : unit.tasks) whole.work.add_sources(task);
     unit.fused->launch.name = name_of(unit);
     whole.fused = to_node(graph_, std::move(*unit.fused));
-
-    const Expr otherwise = 1 - whole.enabled;
-    tasks.push_back(std::move(whole));
-    if (otherwise == 0) return;
-    for (fusion::Task& task : unit.tasks) {
-      const bool is_launch = launch_of(task) != nullptr;
-      tasks.push_back({.work = std::move(task), .enabled = otherwise});
-      if (is_launch) tasks.back().unfused = {"its neighbours: the proof fails for these sizes"};
-    }
+    whole.work.parts = std::move(unit.tasks);
+    return whole;
   }
 
   const graph::Graph& graph_;
@@ -132,12 +160,13 @@ class Splicer {
 
 }  // namespace
 
-std::vector<Task> splice(const graph::Graph& graph, std::vector<fusion::Task> tasks, bool enabled) {
+std::vector<Task> splice(const graph::Graph& graph, std::vector<fusion::Task> tasks, bool enabled,
+                         bool may_gamble) {
   const auto is_launch = [](const graph::Node& node) {
     return std::holds_alternative<graph::UserKernel>(node.op);
   };
   if (enabled && std::ranges::any_of(graph.nodes, is_launch)) {
-    return Splicer(graph, std::move(tasks)).run();
+    return Splicer(graph, std::move(tasks)).run(may_gamble);
   }
   std::vector<Task> plain;
   plain.reserve(tasks.size());

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,12 @@ from tilefuse import _cache, _core
 from tilefuse._errors import UnsupportedError
 
 _WARP_SIZE = 32
+_ENTRY = re.compile(r"^ *tt\.func public .*\{\n", re.MULTILINE)
+_HANDSHAKE = (
+    "%tilefuse.handshake = tt.elementwise_inline_asm"
+    ' "griddepcontrol.wait; griddepcontrol.launch_dependents; // $0"'
+    ' {constraints = "=r,~{memory}", packed_element = 1 : i32, pure = false} -> i32\n'
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Compiled:
     cooperative: bool
     tensor_maps: Sequence[tuple[int, int, int, bool, list[int]]] = ()
     refusal: str = ""
+    starts_early: bool = False
 
 
 def compile_all(requests: Sequence[Request]) -> list[Compiled]:
@@ -141,9 +149,10 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
         "launch_cooperative_grid": request.cooperative,
         **json.loads(request.other_options or "{}"),
     }
+    early = _starting_early(request, target)
     with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
         path = Path(folder, "kernel.ttir")
-        path.write_text(request.ttir, encoding="utf-8")
+        path.write_text(early or request.ttir, encoding="utf-8")
         _run_ttir_passes(path, target, options)
         try:
             kernel = triton.compile(str(path), target=target, options=options)
@@ -165,7 +174,19 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
         tensor_maps=[
             _tensor_map(each) for each in getattr(metadata, "tensordesc_meta", None) or ()
         ],
+        starts_early=early is not None,
     )
+
+
+def _starting_early(request: Request, target: GPUTarget) -> str | None:
+    """The kernel as one that Hopper may start while the one before it ends, if it can be.
+
+    It waits for that one before it touches memory, and then lets the next one start in its turn.
+    """
+    if int(target.arch) < 90 or request.cooperative or "griddepcontrol" in request.ttir:
+        return None
+    text, found = _ENTRY.subn(lambda match: match[0] + _HANDSHAKE, request.ttir, count=1)
+    return text if found else None
 
 
 def _tensor_map(described: dict[str, Any]) -> tuple[int, int, int, bool, list[int]]:

@@ -36,6 +36,7 @@ struct Problem {
   int compute_type = 0;
   uint32_t reductions = 0;
   bool bias = false;
+  Activation activation = Activation::None;
 
   auto operator<=>(const Problem&) const = default;
 };
@@ -83,10 +84,12 @@ std::optional<Problem> pose(const Gemm& gemm, const MatmulPrecision& precision) 
   }
   Problem problem{.batch = static_cast<int32_t>(gemm.batch),
                   .compute_type = BlasApi::kComputeF32,
-                  .reductions = BlasApi::kReduceInAnyWay};
+                  .reductions = BlasApi::kReduceInAnyWay,
+                  .activation = gemm.activation};
   switch (gemm.dtype) {
     case DType::F16:
-      if (precision.f16_accumulation) return std::nullopt;
+      // That setting only allows less precision, and the host would apply no activation.
+      if (precision.f16_accumulation && gemm.activation == Activation::None) return std::nullopt;
       problem.type = BlasApi::kF16;
       problem.reductions = reduction_mask(precision.f16);
       break;
@@ -122,6 +125,16 @@ std::optional<Problem> pose(const Gemm& gemm, const MatmulPrecision& precision) 
   return problem;
 }
 
+uint32_t epilogue_of(const Problem& problem) {
+  const uint32_t bias = problem.bias ? BlasApi::kAddBias : 0;
+  switch (problem.activation) {
+    case Activation::Relu: return bias | BlasApi::kRelu;
+    case Activation::TanhGelu: return bias | BlasApi::kGelu;
+    case Activation::None: break;
+  }
+  return problem.bias ? bias : BlasApi::kNoEpilogue;
+}
+
 using Descriptor = std::unique_ptr<void, BlasApi::Destroy>;
 
 /// The descriptors and the algorithm for one Problem.
@@ -135,10 +148,8 @@ class Plan {
     operation_.reset(made);
     set(api.set_operation, operation_, BlasApi::kTransposeA, problem.matrices[0].transposed);
     set(api.set_operation, operation_, BlasApi::kTransposeB, problem.matrices[1].transposed);
-    if (problem.bias) {
-      set(api.set_operation, operation_, BlasApi::kEpilogue, BlasApi::kAddBias);
-      set(api.set_operation, operation_, BlasApi::kBiasPointer, bias);
-    }
+    set(api.set_operation, operation_, BlasApi::kEpilogue, epilogue_of(problem));
+    if (problem.bias) set(api.set_operation, operation_, BlasApi::kBiasPointer, bias);
 
     check(api.create_preference(&made));
     const Descriptor preference(made, api.destroy_preference);
@@ -228,6 +239,12 @@ CudaBlas::CudaBlas() : state_(std::make_unique<State>()) {
 }
 
 CudaBlas::~CudaBlas() = default;
+
+bool CudaBlas::takes(const Gemm& gemm, const MatmulPrecision& precision) {
+  const std::optional<Problem> problem = pose(gemm, precision);
+  return state_->api != nullptr && problem &&
+         state_->plan_for(*problem, problem->bias ? gemm.addend->data : nullptr)->usable();
+}
 
 bool CudaBlas::run(const Gemm& gemm, const MatmulPrecision& precision, void* stream,
                    const Scratch& scratch) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "runtime/precision.h"
+#include "runtime/program.h"
 #include "support/dtype.h"
 
 namespace tilefuse::runtime {
@@ -30,6 +31,7 @@ struct Gemm {
   Matrix out;
   double alpha = 1;
   double beta = 1;
+  Activation activation = Activation::None;
 };
 
 /// cuBLASLt on one device, with its choice of algorithm remembered per shape. Many threads may use
@@ -42,7 +44,9 @@ class CudaBlas {
   CudaBlas();
   ~CudaBlas();
 
-  /// Queues the product, or gives false if cuBLASLt is missing or has nothing for it.
+  /// False if cuBLASLt is missing or has nothing for the product.
+  bool takes(const Gemm& gemm, const MatmulPrecision& precision);
+  /// Queues the product, or gives false as `takes` would.
   bool run(const Gemm& gemm, const MatmulPrecision& precision, void* stream,
            const Scratch& scratch);
 

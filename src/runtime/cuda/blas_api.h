@@ -33,7 +33,10 @@ struct BlasApi {
   static constexpr int kTransposeB = 4;
   static constexpr int kEpilogue = 7;
   static constexpr int kBiasPointer = 8;
+  static constexpr uint32_t kNoEpilogue = 1;
+  static constexpr uint32_t kRelu = 2;
   static constexpr uint32_t kAddBias = 4;
+  static constexpr uint32_t kGelu = 32;
 
   static constexpr int kBatchCount = 5;
   static constexpr int kBatchStride = 6;

@@ -13,6 +13,7 @@ CudaDriver load_driver() {
   if (!library) fail(ErrorKind::Unsupported, "NVIDIA's driver (libcuda.so.1) is not installed");
   CudaDriver driver{};
   library->bind(driver.init, "cuInit");
+  library->bind(driver.version, "cuDriverGetVersion");
   library->bind(driver.error_string, "cuGetErrorString");
   library->bind(driver.device_get, "cuDeviceGet");
   library->bind(driver.device_attribute, "cuDeviceGetAttribute");
@@ -32,6 +33,7 @@ CudaDriver load_driver() {
   library->bind(driver.create_event, "cuEventCreate");
   library->bind(driver.destroy_event, "cuEventDestroy_v2");
   library->bind(driver.record_event, "cuEventRecord");
+  library->bind(driver.wait_for_event, "cuStreamWaitEvent");
   library->bind(driver.elapsed, "cuEventElapsedTime");
   library->bind(driver.create_stream, "cuStreamCreate");
   library->bind(driver.begin_capture, "cuStreamBeginCapture_v2");
@@ -43,6 +45,9 @@ CudaDriver load_driver() {
   library->bind(driver.destroy_instance, "cuGraphExecDestroy");
   library->bind(driver.encode_tensor_map, "cuTensorMapEncodeTiled");
   driver.check(driver.init(0), "starting the driver");
+  int version = 0;
+  driver.check(driver.version(&version), "starting the driver");
+  driver.may_start_early = version >= 12030;
   return driver;
 }
 

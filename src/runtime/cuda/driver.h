@@ -12,7 +12,8 @@ struct CudaDriver {
   using Result = int;
 
   struct LaunchAttribute {
-    enum Id : int { kCooperative = 2, kClusterSize = 4, kClusterPolicy = 5 };  // NOLINT: the ABI's
+    // NOLINTNEXTLINE(performance-enum-size): the ABI's.
+    enum Id : int { kCooperative = 2, kClusterSize = 4, kClusterPolicy = 5, kStartEarly = 6 };
 
     Id id;
     alignas(8) std::array<uint32_t, 16> value;
@@ -36,6 +37,7 @@ struct CudaDriver {
   static constexpr int kPreferShared = 1;
   static constexpr uint32_t kSpreadClusters = 1;
   static constexpr unsigned kStreamNonBlocking = 1;
+  static constexpr unsigned kEventWithoutTiming = 2;
   static constexpr int kCaptureRelaxed = 2;
 
   /// Throws a UserError if there is no driver.
@@ -47,7 +49,11 @@ struct CudaDriver {
   }
   [[noreturn]] void raise(Result result, const char* doing) const;
 
+  /// Before CUDA 12.3, a graph cannot hold a kernel that starts early.
+  bool may_start_early;
+
   Result (*init)(unsigned flags);
+  Result (*version)(int* number);
   Result (*error_string)(Result error, const char** text);
   Result (*device_get)(int* device, int index);
   Result (*device_attribute)(int* value, int attribute, int device);
@@ -67,6 +73,7 @@ struct CudaDriver {
   Result (*create_event)(void** event, unsigned flags);
   Result (*destroy_event)(void* event);
   Result (*record_event)(void* event, void* stream);
+  Result (*wait_for_event)(void* stream, void* event, unsigned flags);
   Result (*elapsed)(float* milliseconds, void* start, void* end);
   Result (*create_stream)(void** stream, unsigned flags);
   Result (*begin_capture)(void* stream, int mode);

@@ -4,6 +4,17 @@
 #include <memory>
 
 namespace tilefuse::runtime {
+namespace {
+
+using Event = std::unique_ptr<void, CudaDriver::Result (*)(void*)>;
+
+Event make_event(const CudaDriver& driver, unsigned flags) {
+  void* event = nullptr;
+  driver.check(driver.create_event(&event, flags), "creating an event");
+  return {event, driver.destroy_event};
+}
+
+}  // namespace
 
 CudaStream::CudaStream(CudaDevice& device, void* handle)
     : device_(device), driver_(device.driver()), handle_(handle) {
@@ -31,9 +42,12 @@ void CudaStream::launch(const CudaCode& code, void* function, std::array<int64_t
 
   using Attribute = CudaDriver::LaunchAttribute;
   const auto blocks = static_cast<uint32_t>(code.num_ctas);
-  std::array<Attribute, 3> attributes;
+  std::array<Attribute, 4> attributes;
   uint32_t count = 0;
   if (code.cooperative) attributes[count++] = {Attribute::kCooperative, {1}};
+  if (code.starts_early && driver_.may_start_early) {
+    attributes[count++] = {Attribute::kStartEarly, {1}};
+  }
   if (blocks > 1) {
     attributes[count++] = {Attribute::kClusterSize, {blocks, 1, 1}};
     attributes[count++] = {Attribute::kClusterPolicy, {CudaDriver::kSpreadClusters}};
@@ -64,6 +78,12 @@ void CudaStream::synchronize() {
   driver_.check(driver_.synchronize(handle_), "waiting for the device");
 }
 
+void CudaStream::order(void* earlier, void* later) {
+  const Event event = make_event(driver_, CudaDriver::kEventWithoutTiming);
+  driver_.check(driver_.record_event(event.get(), earlier), "ordering streams");
+  driver_.check(driver_.wait_for_event(later, event.get(), 0), "ordering streams");
+}
+
 bool CudaStream::capturing() const {
   int status = 0;
   driver_.check(driver_.capture_status(handle_, &status), "querying the stream");
@@ -72,13 +92,8 @@ bool CudaStream::capturing() const {
 
 double CudaStream::time(const std::function<void()>& queue) {
   const auto check = [&](CudaDriver::Result result) { driver_.check(result, "timing a kernel"); };
-  const auto make_event = [&] {
-    void* event = nullptr;
-    check(driver_.create_event(&event, 0));
-    return std::unique_ptr<void, CudaDriver::Result (*)(void*)>(event, driver_.destroy_event);
-  };
-  const auto start = make_event();
-  const auto end = make_event();
+  const Event start = make_event(driver_, 0);
+  const Event end = make_event(driver_, 0);
   check(driver_.record_event(start.get(), handle_));
   queue();
   check(driver_.record_event(end.get(), handle_));

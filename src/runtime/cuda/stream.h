@@ -26,6 +26,8 @@ class CudaStream {
   void copy(std::byte* to, const std::byte* from, int64_t bytes);
   void clear(std::byte* to, int64_t bytes);
   void synchronize();
+  /// Has what is queued on `later` from now on wait for all that `earlier` has now.
+  void order(void* earlier, void* later);
   /// Whether work is being recorded into a CUDA graph rather than run.
   bool capturing() const;
   /// The seconds that the device takes over the work that `queue` adds.

@@ -8,8 +8,12 @@ namespace tilefuse::runtime {
 Lane::Lane(const CudaStream& stream, const PoolMaker& make_pool)
     : device_{Device::Kind::Cuda, stream.index()}, stream_(stream.handle()), make_pool_(make_pool) {
   const CudaDriver& driver = stream.device().driver();
-  driver.check(driver.create_stream(&side_stream_, CudaDriver::kStreamNonBlocking),
-               "creating a stream");
+  const auto create = [&](void*& handle) {
+    driver.check(driver.create_stream(&handle, CudaDriver::kStreamNonBlocking),
+                 "creating a stream");
+  };
+  create(side_stream_);
+  std::ranges::for_each(spare_streams_, create);
 }
 
 std::shared_ptr<GraphPool> Lane::pool() {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
 
 #include "runtime/cuda/stream.h"
 #include "runtime/host.h"
@@ -38,6 +40,8 @@ class Lane {
 
   /// The stream that is recorded from. The caller's own may be one that cannot be captured.
   void* side_stream() const { return side_stream_; }
+  /// Further streams to record from, for work that runs side by side.
+  std::span<void* const> spare_streams() const { return spare_streams_; }
   std::shared_ptr<GraphPool> pool();
   /// At least `bytes`, at an address that never changes.
   std::shared_ptr<const Tensor> arena(int64_t bytes, Host& host);
@@ -48,6 +52,7 @@ class Lane {
   Device device_;
   void* stream_;
   void* side_stream_ = nullptr;
+  std::array<void*, 2> spare_streams_{};
   const PoolMaker& make_pool_;
   std::atomic_flag busy_;
   std::weak_ptr<GraphPool> pool_;

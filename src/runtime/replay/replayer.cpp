@@ -159,12 +159,14 @@ std::unique_ptr<CudaGraph> Replayer::Call::record(const std::function<void()>& q
   frame_->leave_device();
   recording_->pool->enter([&] {
     const CudaStream side(gpu, lane_->side_stream());
+    spare_streams_ = lane_->spare_streams();
     try {
       graph = std::make_unique<CudaGraph>(side, queue);
     } catch (const UserError&) {
       // Nothing has run. If the fault is not the recording's, the launches will meet it again.
       graph = nullptr;
     }
+    spare_streams_ = {};
     frame_->leave_device();
   });
   return graph;

@@ -76,6 +76,8 @@ class Replayer::Call {
   /// Launches the segment that `end_of` last found as a graph, or gives false. `queue` launches it
   /// step by step.
   bool replay(const std::function<void()>& queue);
+  /// While `queue` is being recorded, streams that it may branch to. Else none.
+  std::span<void* const> spare_streams() const { return spare_streams_; }
   /// Must see each buffer before it is released.
   void observe(BufferId id);
   /// Only a call that succeeds counts.
@@ -95,6 +97,7 @@ class Replayer::Call {
   std::shared_ptr<Recording> recording_;
   size_t next_ = 0;  ///< The first piece that has not begun.
   bool in_segment_ = false;
+  std::span<void* const> spare_streams_;
 };
 
 }  // namespace tilefuse::runtime

@@ -286,12 +286,11 @@ def test_a_mask_that_wraps_keeps_the_zeros(randn, dtype, dynamic):
         assert_as_eager(sprinkle, randn(1024), seed, through=through)
 
 
-def test_work_is_not_repeated_inside_a_matmul(ran, randn):
+def test_a_reduction_stays_out_of_a_matmul(ran, randn):
     def layer(a, b):
         return matmul(a.round(), b).sum(0)
 
     notes = dict(ran(layer, randn(96, 96), randn(96, 96).round()))["matmul_kernel"]
-    assert "round before it: the kernel would compute each element about 6 times" in notes
     assert "sum after it: it is a reduction" in notes
 
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "fusion/fuse.h"
+
+/// What the passes that join whole kernels share.
+namespace tilefuse::fusion {
+
+struct Merged {
+  Nest nest;
+  bool shares = false;    ///< Whether a load that moves along every axis serves both parts.
+  bool forwards = false;  ///< Whether the second part takes a value that the first one stores.
+};
+
+/// Does the work of two nests whose axes are alike. Gives nothing if the second loads what the
+/// first stores, other than each point its own.
+std::optional<Merged> merge_nests(const Nest& first, const Nest& second);
+
+/// Gives one nest for two, or nothing. The second may load a new tensor that the first stores.
+/// Apart from that, neither touches memory that the other writes.
+using Merger = std::function<std::optional<Nest>(const Nest& first, const Nest& second)>;
+
+/// Offers `merger` each kernel with the few before it that it could move up to.
+void merge_tasks(const graph::Graph& graph, std::vector<Task>& tasks, const Merger& merger);
+
+template <typename Op>
+bool has(const Nest& nest) {
+  for (const Statement& statement : nest.body) {
+    if (statement.as<Op>() != nullptr) return true;
+  }
+  return false;
+}
+
+/// Puts `value_of` each index that it knows into all of a nest's expressions.
+void substitute(Nest& nest, const std::function<std::optional<Expr>(int id)>& value_of);
+
+}  // namespace tilefuse::fusion

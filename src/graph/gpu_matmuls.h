@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/graph.h"
+
+/// Passes that fit a GPU's matmuls to cuBLASLt.
+namespace tilefuse::graph {
+
+/// Has a matmul apply the activation that is the only reader of its result.
+void absorb_activations(Graph& graph);
+
+/// Gives a large matmul operands and a result whose rows start at multiples of 16 bytes, without
+/// which it cannot use the fastest kernels. The copies that this takes fuse with their neighbours.
+void align_matmuls(Graph& graph);
+
+}  // namespace tilefuse::graph
