@@ -27,11 +27,11 @@ def bert(settings: Settings) -> Workload:
     return _language_model(settings, BertForMaskedLM, BertConfig(), tokens=128)
 
 
-def llama(settings: Settings) -> Workload:
-    """A 135M Llama on 1x64 tokens."""
-    from transformers import LlamaConfig, LlamaForCausalLM
+def llama_config() -> Any:
+    """A Llama of 135M parameters."""
+    from transformers import LlamaConfig
 
-    config = LlamaConfig(
+    return LlamaConfig(
         num_hidden_layers=30,
         hidden_size=576,
         intermediate_size=1536,
@@ -40,7 +40,13 @@ def llama(settings: Settings) -> Workload:
         vocab_size=49152,
         use_cache=False,
     )
-    return _language_model(settings, LlamaForCausalLM, config, tokens=64)
+
+
+def llama(settings: Settings) -> Workload:
+    """That Llama on 1x64 tokens."""
+    from transformers import LlamaForCausalLM
+
+    return _language_model(settings, LlamaForCausalLM, llama_config(), tokens=64)
 
 
 def distilgpt2(settings: Settings) -> Workload:

@@ -4,8 +4,9 @@ import copy
 
 import pytest
 import torch
-from liger_kernel.ops.rope import LigerRopeFunction
+from launching import launched
 from liger_kernel.transformers import apply_liger_kernel_to_llama
+from liger_kernel.transformers.rope import liger_rotary_pos_emb
 from torch.testing import assert_close
 from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama
@@ -59,28 +60,31 @@ def assert_same_training(eager, model, run, device):
     assert_close(actual, expected, rtol=4e-3 if device == "cuda" else 1e-5, atol=0)
 
 
-def test_the_model_as_liger_patches_it(llamas, device):
-    eager, model = llamas
-    assert_same_training(eager, model, torch.compile(model, backend="tilefuse"), device)
-
-
 # Where the `kernels` package is installed, each attention layer sets a context variable.
 @torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True)
-def test_the_decoder_as_one_graph(llamas, device, monkeypatch):
-    # Liger's own way to this function forbids compiling, which would break the graph.
-    monkeypatch.setattr(
-        modeling_llama, "apply_rotary_pos_emb", lambda *args: LigerRopeFunction.apply(*args)
-    )
+def test_its_kernels_are_steps_and_its_losses_are_eagers(llamas, device, monkeypatch):
     eager, model = llamas
-    model.model.compile(backend="tilefuse", fullgraph=True)
     # On the calling thread, the backward pass is recorded too.
     monkeypatch.setattr(recording, "steps", [])
     with torch.autograd.set_multithreading_enabled(False):
-        assert_same_training(eager, model, model, device)
+        assert_same_training(eager, model, torch.compile(model, backend="tilefuse"), device)
 
     kernels = " ".join(op for _, kind, ops, *_ in recording.steps if kind == "user" for op in ops)
     for part in ("rms_norm_forward", "rms_norm_backward", "swiglu_forward", "swiglu_backward"):
         assert part in kernels
-    assert "rope" in kernels
+    assert "rope" in kernels and "cross_entropy" in kernels
     norms = [ops for name, _, ops, *_ in recording.steps if "rms_norm_forward" in name]
     assert any("aten.add.Tensor" in ops for ops in norms), norms
+
+
+def test_a_change_of_ligers_implementation_is_seen(device, monkeypatch):
+    def rotate(q, cos):
+        return liger_rotary_pos_emb(q + 1, q * 2, cos, -cos)
+
+    q, cos = torch.randn(1, 2, 5, 16, device=device), torch.randn(1, 5, 16, device=device)
+    fast = torch.compile(rotate, backend="tilefuse")
+    assert_close(fast(q, cos), rotate(q, cos))
+    assert any("rope" in name for name in launched(rotate, q, cos))
+    monkeypatch.setenv("LIGER_KERNEL_IMPL_ROPE", "missing")
+    with pytest.raises(Exception, match="No 'missing' implementation"):
+        fast(q, cos)
