@@ -41,6 +41,39 @@ ValueId add_value(Graph& graph, graph::source::ValueType type) {
   return {static_cast<int>(graph.values.size() - 1)};
 }
 
+// An expression as nested tuples, for pickle.
+nb::tuple state_of(const Expr& expr) {
+  nb::list terms;
+  for (const sym::Term& term : expr.terms()) {
+    nb::list factors;
+    for (const sym::AtomPtr& atom : term.factors) {
+      TF_CHECK(!atom->has_index);
+      const auto [lo, hi] = atom->range;
+      factors.append(atom->kind == sym::Atom::Kind::Symbol
+                         ? nb::make_tuple(lo, hi, atom->id, atom->hint)
+                         : nb::make_tuple(lo, hi, static_cast<int>(atom->fn), atom->a, atom->b));
+    }
+    terms.append(nb::make_tuple(term.coefficient, factors));
+  }
+  return nb::make_tuple(expr.offset(), terms);
+}
+
+Expr expr_from(const nb::tuple& state) {
+  Expr sum = nb::cast<int64_t>(state[0]);
+  for (const nb::handle term : state[1]) {
+    Expr product = nb::cast<int64_t>(term[0]);
+    for (const nb::handle atom : term[1]) {
+      const sym::Range range{nb::cast<int64_t>(atom[0]), nb::cast<int64_t>(atom[1])};
+      const int which = nb::cast<int>(atom[2]);
+      product *= nb::len(atom) == 4 ? Expr::symbol(which, range, nb::cast<int64_t>(atom[3]))
+                                    : Expr::call(static_cast<sym::Fn>(which), to_expr(atom[3]),
+                                                 to_expr(atom[4]), range);
+    }
+    sum += product;
+  }
+  return sum;
+}
+
 void bind_expressions(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
       .def(nb::init<int64_t>())
@@ -59,6 +92,9 @@ void bind_expressions(nb::module_& module) {
                     return sym::apply(*fn, a, b);
                   })
       .def("less_equal", &sym::less_equal)
+      .def("__getstate__", &state_of)
+      .def("__setstate__",
+           [](Expr& expr, const nb::tuple& state) { new (&expr) Expr(expr_from(state)); })
       .def("__repr__", [](const Expr& expr) { return cat(expr); });
 }
 
@@ -88,7 +124,12 @@ Argument to_argument(nb::handle object) {
 void bind_source(nb::module_& module) {
   bind_expressions(module);
   module.def("lowered_ops", [] { return graph::lowerings().names(); });
-  nb::class_<ValueId>(module, "ValueId").def_ro("index", &ValueId::index);
+  nb::class_<ValueId>(module, "ValueId")
+      .def(nb::init<int>())
+      .def_ro("index", &ValueId::index)
+      .def("__reduce__", [](ValueId id) {
+        return nb::make_tuple(nb::type<ValueId>(), nb::make_tuple(id.index));
+      });
   nb::enum_<DType> dtypes(module, "DType");
   for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
     dtypes.value(std::string(name_of(static_cast<DType>(i))).c_str(), static_cast<DType>(i));

@@ -4,6 +4,7 @@ import itertools
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.fx import GraphModule
 
 from tilefuse import _cache, _core, _options, _overlap
 from tilefuse._freeze import with_folded
+from tilefuse._graph_cache.entries import Compiler, trace_or_load
 from tilefuse._import import Importer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._report import recording
@@ -30,15 +32,24 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     resolved = _options.resolve(options, mode)
+    from_aten = partial(compile_aten, options=resolved)
+
+    def trace_for(inputs: Sequence[Any], compiler: Compiler = from_aten) -> Callable[..., Any]:
+        with _core.Progress("tracing"), launches.tracing():
+            return tracing.trace_to_aten(module, inputs, compiler)
+
+    def trace(compiler: Compiler) -> tuple[Callable[..., Any], Any]:
+        return _overlap.traced(lambda: trace_for(example_inputs, compiler), example_inputs)
+
     with launches.tracing():
         apply_registered(module)
         simplify_row_masks(module)
-
-    def trace_for(inputs: Sequence[Any]) -> Callable[..., Any]:
-        with launches.tracing():
-            return tracing.trace_to_aten(module, inputs, lambda aten: compile_aten(aten, resolved))
-
-    compiled, assumptions = _overlap.traced(lambda: trace_for(example_inputs), example_inputs)
+    if resolved.dump:
+        compiled, assumptions = trace(from_aten)
+    else:
+        compiled, assumptions = trace_or_load(
+            module, example_inputs, resolved, trace, partial(compile_imported, options=resolved)
+        )
     return _overlap.guarded(compiled, assumptions, module, example_inputs, trace_for)
 
 
@@ -72,6 +83,8 @@ def compile_imported(
     observe: Callable[[str, str], None] | None = None,
 ) -> tracing.Compiled:
     """The part of `compile_aten` that needs no FX graph, and so can start from the disk cache."""
+    # A backward graph is imported with its forward graph, and may be compiled much later.
+    imported.graph.deterministic |= torch.are_deterministic_algorithms_enabled()
     executable = _core.compile(
         imported.graph,
         imported.constants,

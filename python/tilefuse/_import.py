@@ -9,9 +9,10 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from tilefuse._core import DType, ScalarType, SourceGraph, ValueId, attach_launch
+from tilefuse._core import DType, ScalarType, ValueId
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
+from tilefuse._source_graph import SourceGraph
 from tilefuse._torch_compat import tracing, weights
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
@@ -107,6 +108,10 @@ class Importer:
                 self._values[node] = self._node(node)
         self.graph.inputs = inputs
         self.graph.constants = self._constant_ids
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The disk cache keeps the results, which are the public attributes."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _unused(self, example: Any) -> ValueId:
         # It may be where a symbol comes from. If it is not, its strides are nobody's concern.
@@ -217,7 +222,7 @@ class Importer:
         if node.target in kernel_ops.PURE:
             site, pointers = kernel_ops.site_of(arguments[0])
             described = [(root, _DTYPES[dtype], rank) for root, dtype, rank in pointers]
-            attach_launch(self.graph, len(self.fallbacks.calls), site, described)
+            self.graph.attach_launch(len(self.fallbacks.calls), site, described)
         self.fallbacks.calls.append(
             _HostCall(node.target, template, len(flat), isinstance(results, ValueId))
         )

@@ -9,8 +9,8 @@ Each op's first argument is a number for all that does not fit in a graph.
 """
 
 import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -58,13 +58,28 @@ class _Placed:
 
 # Graphs refer to these by number for as long as anyone holds them, so they are never dropped.
 _records: dict[int, Any] = {}
-_numbers = itertools.count()
 
 
 def _record(value: Launch | _Placed) -> int:
-    number = next(_numbers)
+    number = secrets.randbits(62)  # The disk cache brings it to other processes.
     _records[number] = value
     return number
+
+
+def record_of(number: Any) -> Any:
+    return _records[number]
+
+
+def records_in(module: torch.fx.GraphModule) -> dict[int, Any]:
+    """Those of the launches in an ATen graph and its subgraphs."""
+    graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    nodes = [n for g in graphs for op in PURE for n in g.find_nodes(op="call_function", target=op)]
+    return {node.args[0]: _records[node.args[0]] for node in nodes}
+
+
+def adopt(records: Mapping[int, Any]) -> None:
+    """Takes over the records of another process, whose graphs are to run here."""
+    _records.update(records)
 
 
 def site_of(number: int) -> tuple[Site, Sequence[tuple[int, torch.dtype, int]]]:

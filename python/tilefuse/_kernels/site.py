@@ -112,6 +112,12 @@ class Site:
                 params.append((self._flags.get(leaf, leaf).position, spelled))
         return Text(variant, params)
 
+    def fingerprint(self) -> bytes:
+        """A hash of the TTIR that `__init__` drew its conclusions from, as Triton gives it now."""
+        key = [self._analyzed_key.get(operand, 0) for operand in self.operands]
+        texts = [self.text(config, key).variant.ttir for config in range(len(self.configs))]
+        return hashlib.sha256(repr(texts).encode()).digest()
+
     def run(self, values: Sequence[Any], grids: Sequence[int], enabled: Sequence[bool]) -> None:
         """Launches the first config that can run through Triton, for a graph that PyTorch runs."""
         usable = [i for i in range(len(self.configs)) if enabled[i]]
@@ -172,6 +178,7 @@ class Site:
 
     def _analyze(self, launch: Launch, values: Mapping[Operand, Any]) -> list[int]:
         key = [_likely_key(operand, values[operand]) for operand in self.operands]
+        self._analyzed_key = dict(zip(self.operands, key, strict=True))
         kept: list[int] = []
         errors: list[Exception] = []
         for position, config in enumerate(launch.configs):

@@ -51,6 +51,10 @@ def trace_to_aten(
     """Gives `compile_aten` the forward graph of ATen ops, and the backward when it first runs."""
 
     def compiler(graph: GraphModule, _inputs: Sequence[Any]) -> Compiled:
+        # No saved tensor is overwritten, so any backward pass may ask to retain the graph.
+        context = torch._guards.TracingContext.try_get()
+        if context is not None and context.fw_metadata is not None:
+            context.fw_metadata.bw_donated_idxs = []
         compiled = compile_aten(graph)
         # It takes one list and empties it, so that saved tensors are freed as soon as they can be.
         compiled._boxed_call = True  # type: ignore[attr-defined]

@@ -98,6 +98,17 @@ def spell(value: Any) -> str:
     return repr(value)
 
 
+def describe_function(value: object) -> list[Any] | None:
+    """The source and the parameters of a `@triton.jit` function. None for anything else."""
+    if not isinstance(value, jit.JITCallable):
+        return None
+    parameters = [
+        (p.is_constexpr, p.do_not_specialize, p.do_not_specialize_on_alignment, p.annotation_type)
+        for p in getattr(value, "params", ())
+    ]
+    return [value.__name__, value.cache_key, parameters]
+
+
 def target_of(device: torch.device) -> GPUTarget:
     if device.type == "cpu":
         return frontend.CPU_TARGET
