@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch._dynamo  # In PyTorch 2.11, AOTAutograd cannot be imported before it.
 from torch._functorch._aot_autograd import descriptors, runtime_wrappers
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
