@@ -13,35 +13,6 @@ namespace {
 // How far back a partner is looked for. Moving a kernel further keeps its results alive for longer.
 constexpr size_t kReach = 12;
 
-/// The memories that a task touches, each named by its first tensor.
-struct Footprint {
-  std::set<TensorId> read;
-  std::set<TensorId> made;
-  std::set<TensorId> updated;
-  bool is_barrier = false;
-};
-
-Footprint footprint_of(const graph::Graph& graph, const Task& task) {
-  const graph::Node& node = graph.nodes[task.node];
-  Footprint found;
-  const auto read = [&](TensorId tensor) { found.read.insert(graph.memory_of(tensor)); };
-  const auto write = [&](TensorId tensor) {
-    (graph.tensors[tensor].overwrites ? found.updated : found.made).insert(graph.memory_of(tensor));
-  };
-  if (node.loop() == nullptr) {
-    // The other kinds of node can give symbols their values, check them, or write anywhere.
-    found.is_barrier = !std::holds_alternative<graph::Matmul>(node.op);
-    graph::for_each_view(node.operands, [&](const graph::View& view) { read(view.tensor); });
-    graph::for_each_view(node.results, [&](const graph::View& view) { write(view.tensor); });
-  }
-  if (!task.nest) return found;
-  for (const Statement& statement : task.nest->body) {
-    if (const auto* load = statement.as<Load>()) read(load->tensor);
-    if (const auto* store = statement.as<Store>()) write(store->tensor);
-  }
-  return found;
-}
-
 bool meet(const std::set<TensorId>& a, const std::set<TensorId>& b) {
   return std::ranges::any_of(a, [&](TensorId memory) { return b.contains(memory); });
 }
@@ -49,16 +20,10 @@ bool meet(const std::set<TensorId>& a, const std::set<TensorId>& b) {
 class TaskMerger {
  public:
   TaskMerger(const graph::Graph& graph, const Merger& merger)
-      : graph_(graph),
-        merger_(merger),
-        has_aliases_(std::ranges::any_of(graph.nodes, [](const graph::Node& node) {
-          const auto* fallback = std::get_if<graph::Fallback>(&node.op);
-          return fallback != nullptr && fallback->aliases;
-        })) {}
+      : graph_(graph), merger_(merger), has_aliases_(ties_memories(graph)) {}
 
   void add(Task task) {
     Footprint own = footprint_of(graph_, task);
-    // A fallback can tie two memories together, and an update of one then reaches the other.
     own.is_barrier |= has_aliases_ && !own.updated.empty();
     if (is_kernel(task) && !own.is_barrier && join_earlier(task, own)) return;
     tasks_.push_back(std::move(task));
@@ -121,6 +86,34 @@ Nest renamed_after(const Nest& first, Nest second) {
 }
 
 }  // namespace
+
+Footprint footprint_of(const graph::Graph& graph, const Task& task) {
+  const graph::Node& node = graph.nodes[task.node];
+  Footprint found;
+  const auto read = [&](TensorId tensor) { found.read.insert(graph.memory_of(tensor)); };
+  const auto write = [&](TensorId tensor) {
+    (graph.tensors[tensor].overwrites ? found.updated : found.made).insert(graph.memory_of(tensor));
+  };
+  if (node.loop() == nullptr) {
+    // The other kinds of node can give symbols their values, check them, or write anywhere.
+    found.is_barrier = !std::holds_alternative<graph::Matmul>(node.op);
+    graph::for_each_view(node.operands, [&](const graph::View& view) { read(view.tensor); });
+    graph::for_each_view(node.results, [&](const graph::View& view) { write(view.tensor); });
+  }
+  if (!task.nest) return found;
+  for (const Statement& statement : task.nest->body) {
+    if (const auto* load = statement.as<Load>()) read(load->tensor);
+    if (const auto* store = statement.as<Store>()) write(store->tensor);
+  }
+  return found;
+}
+
+bool ties_memories(const graph::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const graph::Node& node) {
+    const auto* fallback = std::get_if<graph::Fallback>(&node.op);
+    return fallback != nullptr && fallback->aliases;
+  });
+}
 
 void substitute(Nest& nest, const std::function<std::optional<Expr>(int id)>& value_of) {
   for (Statement& statement : nest.body) {

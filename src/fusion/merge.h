@@ -2,12 +2,26 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "fusion/fuse.h"
 
 /// What the passes that join whole kernels share.
 namespace tilefuse::fusion {
+
+/// The memories that a task touches, each named by its first tensor.
+struct Footprint {
+  std::set<TensorId> read;
+  std::set<TensorId> made;
+  std::set<TensorId> updated;
+  bool is_barrier = false;
+};
+
+Footprint footprint_of(const graph::Graph& graph, const Task& task);
+
+/// Whether a fallback may tie two memories together, so that an update of one reaches the other.
+bool ties_memories(const graph::Graph& graph);
 
 struct Merged {
   Nest nest;

@@ -5,6 +5,7 @@
 #include "fusion/fuse.h"
 #include "fusion/matmul.h"
 #include "fusion/siblings.h"
+#include "fusion/updates.h"
 #include "graph/freeze.h"
 #include "graph/gpu_matmuls.h"
 #include "graph/lower.h"
@@ -77,6 +78,7 @@ void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks,
   std::vector<splice::Task> merged;
   std::vector<fusion::Task> stretch;
   const auto end_stretch = [&] {
+    fusion::merge_updates(graph, stretch);
     fusion::merge_siblings(graph, stretch);
     fusion::merge_bands(graph, stretch, limits_of);
     fusion::merge_small_kernels(graph, stretch, limits_of);

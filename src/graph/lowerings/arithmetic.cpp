@@ -244,6 +244,12 @@ void add_arithmetic(Registry& r) {
         binary([](const Val& a, const Val& b) { return where(is_nan(b) | (a > b), a, b); }));
   r.add({"aten.clamp", "aten.clamp_min", "aten.clamp_max"}, clamp_between);
   r.add("aten.lerp", lerp);
+  // Dynamo writes `addcmul_` and `add_` with it, where their factor is a tensor.
+  r.add("prims.fma", [](const Call& c) -> Results {
+    const DType t = c.dtype();
+    if (!is_float(t)) return c[0].math(t) * c[1].math(t) + c[2].math(t);
+    return apply(ScalarOp::Fma, {c[0].math(t), c[1].math(t), c[2].math(t)});
+  });
   r.add("aten.addcmul", [](const Call& c) -> Results {
     const DType t = c.dtype();
     return c[0].math(t) + c[3].math(t) * c[1].math(t) * c[2].math(t);
