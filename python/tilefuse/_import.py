@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from tilefuse._core import DType, ScalarType, ValueId
+from tilefuse._core import DType, Expr, ScalarType, ValueId
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
@@ -74,6 +74,13 @@ def _views(results: Any, base: Any) -> bool:
         and tracing.shares_storage(tensor, base)
         for tensor in (base, *tracing.tree_leaves(results))
     )
+
+
+def _arguments_of(node: Node, schema: tracing.Schema) -> Any:
+    return [
+        node.args[i] if i < len(node.args) else node.kwargs.get(each.name, each.default)
+        for i, each in enumerate(schema.parameters)
+    ]
 
 
 class Importer:
@@ -167,13 +174,29 @@ class Importer:
         is_python = node.op == "call_function" and not hasattr(node.target, "_schema")
         if not is_python or not tracing.computes_on_numbers(node):
             return
-        target = torch.ops.aten._assert_scalar.default
         if found := self._sizes.condition_on(node.meta["val"], in_place):
-            condition, message = found
-            holds = self.graph.add_scalar(condition, ScalarType.BOOL)
-            op = self._op(tracing.schema_of(target), False)
-            self.graph.add_call(op, [holds, message], [holds], [], [])
-            self.fallbacks.calls.append(_HostCall(target, ((_Operand(0), message), {}), 0, False))
+            self._check(*found)
+
+    def _check(self, condition: Expr, message: str) -> None:
+        target = torch.ops.aten._assert_scalar.default
+        holds = self.graph.add_scalar(condition, ScalarType.BOOL)
+        op = self._op(tracing.schema_of(target), False)
+        self.graph.add_call(op, [holds, message], [holds], [], [])
+        self.fallbacks.calls.append(_HostCall(target, ((_Operand(0), message), {}), 0, False))
+
+    def _place_view(self, node: Node, schema: tracing.Schema, view: Any) -> bool:
+        """Works out a view whose place depends on data. Gives whether its layout is now known."""
+        if node.target in (torch.ops.aten.select.int, torch.ops.aten.slice.Tensor):
+            base, axis, *ends = map_arg(_arguments_of(node, schema), lambda used: used.meta["val"])
+            if node.target is torch.ops.aten.slice.Tensor:
+                self._sizes.place_slice(view, base, axis, *ends)
+            elif any(map(tracing.involves_data, (base.shape[axis], *ends))):
+                self._check(*self._sizes.place_selection(view, base, axis, *ends))
+        return not any(
+            self._sizes.is_unknown(number)
+            for each in tracing.tree_leaves(view)
+            for number in (*each.shape, each.storage_offset())
+        )
 
     def _result(self, example: Any) -> Any:
         if isinstance(example, torch.Tensor) and _is_plain(example):
@@ -198,12 +221,7 @@ class Importer:
         template = map_arg(
             (node.args, node.kwargs), lambda used: map_aggregate(self._values[used], operand)
         )
-        arguments = [
-            self._argument(
-                node.args[i] if i < len(node.args) else node.kwargs.get(each.name, each.default)
-            )
-            for i, each in enumerate(schema.parameters)
-        ]
+        arguments = [self._argument(value) for value in _arguments_of(node, schema)]
         mutated = [a for a, each in zip(arguments, schema.parameters, strict=True) if each.mutated]
         is_view = False
         if schema.may_be_view:
@@ -211,7 +229,7 @@ class Importer:
             if isinstance(base, torch.Tensor) and _is_plain(base) and not _views(example, base):
                 # The partitioner merges equal nodes, and leaves views of the one that it drops.
                 example = tracing.trace_again(node)
-            is_view = _views(example, base)
+            is_view = _views(example, base) and self._place_view(node, schema, example)
             if node.target is torch.ops.aten.as_strided.default and tracing.is_merged_input(
                 node.all_input_nodes[0]
             ):

@@ -74,6 +74,10 @@ def _difference(a: Expr, b: Expr) -> Expr:
     return _call("add", a, _call("mul", b, Expr(-1)))
 
 
+def _less(a: Expr, b: Expr) -> Expr:
+    return _call("iszero", b.less_equal(a))
+
+
 def _is_real(expression: sympy.Basic) -> bool:
     if not isinstance(expression, sympy.Expr):
         return False
@@ -148,6 +152,56 @@ class Sizes:
                 self(value)
             except UntranslatableError:
                 self.declare(value)
+
+    def is_unknown(self, value: Any) -> bool:
+        """Whether it is a symbol from data that nothing has given a value yet."""
+        if not isinstance(value, torch.SymInt) or not tracing.depends_on_data(value):
+            return False
+        return _expression_of(value) not in self._known
+
+    def place_selection(
+        self, view: torch.Tensor, base: torch.Tensor, axis: int, index: Any
+    ) -> tuple[Expr, str]:
+        """Gives the condition that the index is in range, which PyTorch leaves to the compiler."""
+        length = self._integer(base.shape[axis])
+        position = self._from_start(index, length)
+        self._place(view, base, axis, position)
+        inside = _call("mul", Expr(0).less_equal(position), _less(position, length))
+        return inside, f"index out of range: an index is out of bounds for dimension {axis}"
+
+    def place_slice(
+        self, view: torch.Tensor, base: torch.Tensor, axis: int, start: Any, end: Any, step: Any
+    ) -> None:
+        """PyTorch makes up symbols for a slice whose ends may be negative or out of range."""
+        if not any(map(self.is_unknown, (view.shape[axis], view.storage_offset()))):
+            return
+        length = self._integer(base.shape[axis])
+
+        def clamped(index: Any) -> Expr:
+            return _call("min", _call("max", self._from_start(index, length), Expr(0)), length)
+
+        first = clamped(0 if start is None else start)
+        span = _call("max", _difference(length if end is None else clamped(end), first), Expr(0))
+        rounded_up = _fold("add", [span, self._integer(step), Expr(-1)])
+        self._define(view.shape[axis], _call("floordiv", rounded_up, self._integer(step)))
+        self._place(view, base, axis, first)
+
+    def _integer(self, value: int | torch.SymInt) -> Expr:
+        number = self(value)
+        return Expr(number) if isinstance(number, int) else number
+
+    def _from_start(self, index: Any, length: Expr) -> Expr:
+        given = self._integer(index)
+        return _call("add", given, _call("mul", _less(given, Expr(0)), length))
+
+    def _place(self, view: torch.Tensor, base: torch.Tensor, axis: int, position: Expr) -> None:
+        skipped = _call("mul", position, self._integer(base.stride(axis)))
+        offset = _call("add", self._integer(base.storage_offset()), skipped)
+        self._define(view.storage_offset(), offset)
+
+    def _define(self, value: Any, meaning: Expr) -> None:
+        if self.is_unknown(value):
+            self._known[_expression_of(value)] = meaning
 
     def condition_on(self, value: Any, in_place: bool) -> tuple[Expr, str] | None:
         """What must hold for the last step of an expression to give Python's answer, if anything.
@@ -249,4 +303,4 @@ class Sizes:
         a, b = self._translate(left), self._translate(right)
         if relation == "==":
             return _call("iszero", _difference(a, b))
-        return a.less_equal(b) if relation == "<=" else _call("iszero", b.less_equal(a))
+        return a.less_equal(b) if relation == "<=" else _less(a, b)

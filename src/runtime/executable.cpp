@@ -159,7 +159,9 @@ void Executable::run_step(int index, Frame& frame, const CallOptions& options) {
           [&](const Fallback& fallback) { fall_back(step, fallback, options.fallbacks, frame); },
           [&](const ReadScalar& read) { read_scalar(step, read, frame); },
           [&](const Check& check) {
-            if (frame[check.condition] == 0) fail(ErrorKind::Runtime, check.message);
+            if (frame[check.condition] != 0) return;
+            const bool is_index = check.message.starts_with("index out of range");
+            fail(is_index ? ErrorKind::Index : ErrorKind::Runtime, check.message);
           },
       },
       step.action);

@@ -21,7 +21,7 @@ aten = torch.ops.aten
 TESTED_APART = """
     _assert_async _assert_scalar _assert_tensor_metadata _local_scalar_dense sym_constrain_range
     sym_constrain_range_for_size _fused_rms_norm _fused_rms_norm_backward
-    _efficientzerotensor hardshrink hardshrink_backward true_divide
+    _efficientzerotensor hardshrink hardshrink_backward true_divide threshold_backward _log_softmax
     bernoulli exponential geometric log_normal native_dropout native_dropout_backward normal
     normal_functional rand rand_like randint randint_like randn randn_like seeded_dropout uniform
     masked_select nonzero
@@ -105,6 +105,8 @@ def test_ops_that_tracing_may_decompose():
     for op, args, expected in [
         (aten.hardshrink.default, (x, 0.7), F.hardshrink(x, 0.7)),
         (aten.hardshrink_backward.default, (y, x, 0.7), y * (x.abs() > 0.7)),
+        (aten.threshold_backward.default, (y, x, 0.7), y * (x > 0.7)),
+        (aten._log_softmax.default, (x, 0, False), x.log_softmax(0)),
         (aten.true_divide.Tensor, (x, y), x / y),
         (aten._efficientzerotensor.default, ([3],), torch.zeros(3)),
     ]:

@@ -58,6 +58,16 @@ def test_every_arrangement_is_compiled(function, dynamic, first, device):
         assert_as_eager(function, compiled, arrange, device)
 
 
+def test_outputs_that_view_arguments_that_overlap(device):
+    def fn(x, y):
+        y[::2] = 0
+        return x.view(8, 8).t()[1:], y[3:]
+
+    compiled = torch.compile(fn, backend="tilefuse", fullgraph=True, options={"strict": True})
+    for arrange in (at(8, 24), separate, at(30, 2)):
+        assert_as_eager(fn, compiled, arrange, device)
+
+
 def test_gradients_through_arguments_that_begin_to_overlap(device):
     def fn(x, y):
         y.mul_(3)

@@ -48,6 +48,21 @@ def test_reading_and_writing_under_a_mask(device):
         assert_close(with_gradients(f, x, w), with_gradients(fn, x, w))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_at_places_that_depend_on_data(dynamic, device):
+    def fn(x, ends):
+        i, j = ends.tolist()
+        return torch.cat([x[i] * 2, x[:, 1:][i:j:2].sum(0), x[:j].sum(0), x[1:, 0][i:]])
+
+    f, x = compiled(fn, dynamic=dynamic), torch.randn(7, 3, device=device, requires_grad=True)
+    for ends in ([1, 5], [-7, -2], [6, 2], [-1, 99], [0, -99]):
+        args = x, torch.tensor(ends, device=device)
+        assert_close(with_gradients(f, *args), with_gradients(fn, *args))
+    for outside in (7, -8):
+        with pytest.raises(IndexError, match="out of"):
+            f(x, torch.tensor([outside, 0], device=device))
+
+
 def test_wrong_number_of_values_under_a_mask_raises():
     f = compiled(lambda x, values: x.index_put([x > 0], values))
     with pytest.raises(RuntimeError, match="shape mismatch"):

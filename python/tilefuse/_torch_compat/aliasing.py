@@ -32,6 +32,7 @@ class Assumptions:
 class _Observer:
     found: Assumptions
     are_apart: Callable[[Assumptions], bool]
+    until_traced: contextlib.ExitStack
 
 
 _observer: ContextVar[_Observer | None] = ContextVar("tilefuse_aliasing", default=None)
@@ -42,11 +43,9 @@ def observe(are_apart: Callable[[Assumptions], bool]) -> Iterator[Assumptions]:
     """Put this around a call of AOTAutograd. Nothing is merged if `are_apart` sees no need."""
     _install()
     found = Assumptions()
-    token = _observer.set(_Observer(found, are_apart))
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(_observer.reset, _observer.set(_Observer(found, are_apart, stack)))
         yield found
-    finally:
-        _observer.reset(token)
 
 
 @functools.cache
@@ -73,6 +72,9 @@ def _install() -> None:
         except AssertionError:
             # That is how it refuses views of another dtype, and others that it cannot rebuild.
             return inputs, names, None
+        # An output that views an input would repeat, on that input, steps that start from the base.
+        no_replay = torch._functorch.config.patch(view_replay_for_aliased_outputs=False)
+        observer.until_traced.enter_context(no_replay)
         firsts: dict[int, int] = {}
         for i, place in enumerate(merged[2] or ()):
             if isinstance(place, tuple) and i in positions:

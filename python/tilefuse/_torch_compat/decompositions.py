@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tilefuse._torch_compat.recomputation import SPLITS
+
 _KEY_PADDING = 1  # A kind of mask, which has a row for each sequence.
 
 
@@ -94,4 +96,5 @@ def _encoder_layer(
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten._native_multi_head_attention.default: _attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    **SPLITS,
 }

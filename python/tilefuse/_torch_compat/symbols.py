@@ -40,6 +40,11 @@ def known_equal(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return len(a) == len(b) and all(known(x == y) for x, y in zip(a, b, strict=True))
 
 
+def known_positive(value: Any) -> bool:
+    """Whether a number is above 0 for all sizes. It adds no guard."""
+    return symbolic_shapes.statically_known_true(value > 0)
+
+
 def equal_under_guard(a: Any, b: Any) -> bool:
     """Whether two values are equal now. If they are, a guard keeps it so."""
     if not isinstance(a, SYMBOLIC) and not isinstance(b, SYMBOLIC):

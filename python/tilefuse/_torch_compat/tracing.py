@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from tilefuse._torch_compat import weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
+from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
 
 __all__ = ["tree_leaves"]
@@ -42,7 +43,8 @@ _SATURATES = not torch.tensor(1e9, device="cpu").to(torch.float8_e4m3fn).float()
 def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
     """Cuts a graph into its forward and its backward pass."""
     seed_recomputed_dropout(joint)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    with knowing_what_fuses():
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def trace_to_aten(
@@ -182,6 +184,13 @@ def depends_on_data(value: Symbolic) -> bool:
     """Whether it is a symbol that gets its value while the graph runs."""
     symbol = expression_of(value)
     return bool(symbol.is_Symbol and is_read_from_data(symbol, value))
+
+
+def involves_data(value: Any) -> bool:
+    """Whether any symbol in a number gets its value while the graph runs."""
+    return isinstance(value, Symbolic) and any(
+        is_read_from_data(symbol, value) for symbol in expression_of(value).free_symbols
+    )
 
 
 def is_read_from_data(symbol: sympy.Basic, used_in: Symbolic) -> bool:

@@ -1,0 +1,156 @@
+"""Optimizers, autocast, checkpointing, and what is kept for the backward pass."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import tilefuse
+
+STRICT = {"strict": True}
+
+
+def compiled(fn, **settings):
+    return torch.compile(fn, backend="tilefuse", options=STRICT, **settings)
+
+
+def weights_with_gradients(device):
+    weights = [nn.Parameter(torch.randn(shape, device=device)) for shape in ((300, 201), (50_000,))]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    return weights
+
+
+OPTIMIZERS = {
+    "AdamW": {"amsgrad": True},
+    "Adam": {"weight_decay": 0.1},
+    "SGD": {"momentum": 0.9, "nesterov": True},
+    "RMSprop": {"momentum": 0.5, "centered": True},
+}
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_makes_one_pass_over_each_parameter(name, foreach, device, tmp_path):
+    ours = weights_with_gradients(device)
+    eagers = copy.deepcopy(ours)
+    for a, b in zip(ours, eagers, strict=True):
+        b.grad = a.grad.clone()
+    optimizer, reference = (
+        getattr(torch.optim, name)(weights, lr=0.01, foreach=foreach, **OPTIMIZERS[name])
+        for weights in (ours, eagers)
+    )
+    optimizer.step()  # The first makes the state.
+    step = torch.compile(optimizer.step, backend="tilefuse", options=STRICT | {"dump": tmp_path})
+    for _ in range(3):
+        step()
+    for _ in range(4):
+        reference.step()
+    assert_close(ours, eagers)
+
+    (program,) = (path.read_text() for path in tmp_path.glob("*/*-program.txt"))
+    kernels = [path.read_text() for path in tmp_path.glob("*/*-fuse.txt")]
+    for weight in ours:
+        assert sum(str(weight.numel()) in kernel.splitlines()[0] for kernel in kernels) == 1
+    assert not [line for line in program.splitlines() if "workspace" in line and "201" in line]
+
+
+def test_updates_that_read_other_elements_stay_apart(device):
+    def fn(a, b, c):
+        mixed = (a + b).sin()
+        turned = (mixed + c).cos()
+        a.copy_(turned)
+        b.copy_(mixed.t())
+        c.copy_(b.flip(0) + turned)
+
+    ours = list(torch.randn(3, 300, 300, device=device).clone().unbind())
+    eagers = [x.clone() for x in ours]
+    compiled(fn)(*ours)
+    fn(*eagers)
+    assert_close(ours, eagers)
+
+
+def test_clipping_gradients(device):
+    ours = weights_with_gradients(device)
+    expected = [weight.grad / torch.cat([w.grad.flatten() for w in ours]).norm() for weight in ours]
+    compiled(lambda: nn.utils.clip_grad_norm_(ours, 1.0))()
+    assert_close([weight.grad for weight in ours], expected)
+
+
+def saved_by(forward, *args):
+    """The result, and the bytes that are kept for the backward pass, other than the arguments'."""
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        result = forward(*args)
+    for arg in args:
+        storages.pop(arg.untyped_storage().data_ptr(), None)
+    return result, sum(storages.values())
+
+
+def assert_same_gradients(got, want, leaves, **tolerances):
+    assert_close(got, want, **tolerances)
+    assert_close(*(torch.autograd.grad(y, leaves) for y in (got, want)), **tolerances)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_cross_entropy_under_autocast_keeps_only_narrow_logits(dynamic, device):
+    def fn(x, w, labels):
+        with torch.autocast(device, torch.bfloat16):
+            return F.cross_entropy(x @ w, labels)
+
+    x, w = (torch.randn(shape, device=device, requires_grad=True) for shape in ((64, 4), (4, 999)))
+    args = x, w, torch.randint(999, (64,), device=device)
+    loss, saved = saved_by(compiled(fn, dynamic=dynamic), *args)
+    assert_same_gradients(loss, fn(*args), (x, w), rtol=2e-2, atol=1e-3)
+    assert saved < 1.2 * (64 * 999 * 2)
+
+
+def test_pooling_keeps_neither_its_input_nor_wide_indices(device):
+    def fn(x, w):
+        return F.max_pool2d((x @ w).relu(), 2).sum()
+
+    x, w = (
+        torch.randn(*batch, 32, 32, device=device, requires_grad=True) for batch in ((2, 3), ())
+    )
+    total, saved = saved_by(compiled(fn), x, w)
+    assert_same_gradients(total, fn(x, w), (x, w), rtol=1e-4, atol=1e-4)
+    assert saved <= x.numel() + x.numel() // 4 * 2
+
+
+def test_checkpointing_keeps_only_the_inputs_of_a_block(device):
+    def block(x, w):
+        return F.gelu(F.layer_norm(x @ w, [16])) @ w
+
+    def fn(x, w):
+        return checkpoint(block, x, w, use_reentrant=False).sum()
+
+    x, w = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (99, 16))
+    total, saved = saved_by(compiled(fn), x, w)
+    assert_same_gradients(total, fn(x, w), (x, w), rtol=1e-4, atol=1e-3)
+    assert saved == 0 < saved_by(compiled(lambda x, w: block(x, w).sum()), x, w)[1]
+
+
+def test_compiled_autograd_accumulates_gradients(device):
+    model = nn.Sequential(nn.Linear(9, 17), nn.GELU(), nn.Linear(17, 3)).to(device)
+    reference, x = copy.deepcopy(model), torch.randn(5, 9, device=device)
+
+    def train(x):
+        model(x).square().sum().backward()
+
+    on_this_thread = torch.autograd.set_multithreading_enabled(False)
+    with on_this_thread, torch._dynamo.config.patch(compiled_autograd=True):
+        reports = [tilefuse.explain(train, x) for _ in range(2)]
+    for _ in range(2):
+        reference(x).square().sum().backward()
+    assert_close(*([weight.grad for weight in each.parameters()] for each in (model, reference)))
+    ops = {op for step in reports[1].steps for op in step.ops if step.kind == "generated"}
+    assert {"aten.gelu_backward.default", "aten.copy_.default"} <= ops
