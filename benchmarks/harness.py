@@ -44,6 +44,8 @@ class Settings:
 class Result:
     # By contender, one figure per round. Those of one round were taken side by side.
     seconds: dict[str, list[float]] = field(default_factory=dict)
+    # By contender, the most memory that it held.
+    peak_bytes: dict[str, int] = field(default_factory=dict)
     # By contender, why it has no figures.
     failures: dict[str, str] = field(default_factory=dict)
 

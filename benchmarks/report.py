@@ -29,6 +29,11 @@ def rows(name: str, result: Result) -> str:
         if ours and contender != OURS:
             line += "  " + _spread([peer / own for peer, own in zip(seconds, ours, strict=True)])
         lines.append(line)
+    for contender, peak in result.peak_bytes.items():
+        line = f"{contender:<18}{peak / 2**20:>6.0f} MiB"
+        if OURS in result.peak_bytes and contender != OURS:
+            line += f"  Tilefuse holds {result.peak_bytes[OURS] / peak:.2f}x as much"
+        lines.append(line)
     for contender, reason in result.failures.items():
         # A peer's trouble gets one line, and ours all that is known.
         lines.append(f"{contender:<18}FAILED {reason if contender == OURS else _brief(reason)}")

@@ -77,17 +77,26 @@ def bert_train(settings: Settings) -> Workload:
     on_gpu = settings.device.type == "cuda"
     config = BertConfig(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
     with settings.device:
-        model = BertForMaskedLM(config).train()
+        model = BertForMaskedLM(config)
         tokens = torch.randint(config.vocab_size, (16, 512) if on_gpu else (2, 64))
+    return training(settings, model, tokens, tokens)
 
-    def forward(tokens: torch.Tensor) -> Any:
-        return model(tokens, labels=tokens).loss
+
+def training(
+    settings: Settings, model: Any, inputs: torch.Tensor, labels: torch.Tensor
+) -> Workload:
+    """A model's forward and backward, under bf16 autocast on a GPU."""
+    on_gpu = settings.device.type == "cuda"
+    model.train()
+
+    def forward(inputs: torch.Tensor) -> Any:
+        return model(inputs, labels=labels).loss
 
     def step(fn: Callable[..., Any], autocast: bool = on_gpu) -> object:
         model.zero_grad()
         with torch.enable_grad():
             with torch.autocast(settings.device.type, torch.bfloat16, enabled=autocast):
-                loss = fn(tokens)
+                loss = fn(inputs)
             loss.backward()
         return [loss, *(parameter.grad for parameter in model.parameters())]
 

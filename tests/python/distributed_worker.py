@@ -1,10 +1,13 @@
 """One rank of the checks in test_distributed.py: `distributed_worker.py RANK WORLD DEVICE FILE`."""
 
+import contextlib
 import copy
 import sys
 
 import torch
 import torch.distributed as dist
+import triton
+import triton.language as tl
 from torch import nn
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed._composable.replicate import replicate
@@ -20,6 +23,36 @@ from torch.distributed.tensor.parallel import (
 from torch.testing import assert_close
 
 import tilefuse
+from tilefuse._report import recording
+
+
+@triton.jit
+def multiply_kernel(a, b, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(a + at, at < n) * tl.load(b + at, at < n), at < n)
+
+
+def multiply(a, b):
+    a, b = a.contiguous(), b.contiguous()
+    out, n = torch.empty_like(a), a.numel()
+    multiply_kernel[(triton.cdiv(n, 32),)](a, b, out, n, BLOCK=32)
+    return out
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return multiply(x, x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return multiply(grad, *ctx.saved_tensors) * 2
+
+
+class SquaredGelu(nn.Module):
+    def forward(self, x):
+        return Square.apply(nn.functional.gelu(x))
 
 
 def check_order(device):
@@ -33,6 +66,28 @@ def check_order(device):
     ops = [op.split(".")[1] for step in tilefuse.explain(fn, x, w).steps for op in step.ops]
     assert ops == ["mul", "all_reduce", "mm", "relu", "mm", "wait_tensor", "sin", "add"], ops
     assert_close(torch.compile(fn, backend="tilefuse")(x, w), w.sin() + 2 * dist.get_world_size())
+
+
+def check_kernel_on_a_collective(device):
+    """A launch reads a collective's result, and a collective a launch's."""
+
+    def fn(x):
+        total = collectives.all_reduce(multiply(x, x), "sum", dist.group.WORLD)
+        return multiply(total, x + 1)
+
+    x = torch.arange(99.0, device=device)
+    compiled = torch.compile(fn, backend="tilefuse", fullgraph=True, options={"strict": True})
+    for _ in range(5):  # The later calls are replayed on a GPU.
+        assert_close(compiled(x), x * x * dist.get_world_size() * (x + 1))
+
+
+@contextlib.contextmanager
+def recorded_steps():
+    """Those of both passes, which therefore run on this thread."""
+    recording.steps = []
+    with torch.autograd.set_multithreading_enabled(False):
+        yield recording.steps
+    recording.steps = None
 
 
 def tensor_parallel(model, mesh):
@@ -49,25 +104,32 @@ def check_training(device):
     world, rank = dist.get_world_size(), dist.get_rank()
     mesh = init_device_mesh(device, (world,))
     torch.manual_seed(0)
-    model = nn.Sequential(nn.LayerNorm(12), nn.Linear(12, 16), nn.GELU(), nn.Linear(16, 12)).to(
+    model = nn.Sequential(nn.LayerNorm(12), nn.Linear(12, 16), SquaredGelu(), nn.Linear(16, 12)).to(
         device
     )
     batch = torch.randn(4 * world, 12, device=device)
     whole = copy.deepcopy(model)
     whole(batch).square().mean().backward()
 
-    # With what the rank's loss is divided by: data parallelism averages, and the other sums.
+    # With what the rank's loss is divided by (data parallelism averages, and the other sums), and
+    # whether autograd is compiled too.
     wrappers = [
-        (nn.parallel.DistributedDataParallel, 1),
-        (replicate, 1),
-        (lambda module: fully_shard(module, mesh=mesh), 1),
-        (lambda module: tensor_parallel(module, mesh), world),
+        (nn.parallel.DistributedDataParallel, 1, False),
+        (replicate, 1, False),
+        (lambda module: fully_shard(module, mesh=mesh), 1, False),
+        (lambda module: tensor_parallel(module, mesh), world, False),
+        (lambda module: tensor_parallel(module, mesh), world, True),
     ]
-    for wrap, divisor in wrappers:
+    for wrap, divisor, compiles_autograd in wrappers:
         torch._dynamo.reset()
         parallel = wrap(copy.deepcopy(model))
-        compiled = torch.compile(parallel, backend="tilefuse")
-        (compiled(batch.chunk(world)[rank]).square().mean() / divisor).backward()
+        compiler = torch.compile(backend="tilefuse")
+        autograd = torch._dynamo.compiled_autograd._enable if compiles_autograd else None
+        with recorded_steps() as steps:
+            loss = compiler(parallel)(batch.chunk(world)[rank]).square().mean() / divisor
+            with autograd(compiler) if autograd else contextlib.nullcontext():
+                loss.backward()
+        assert [step[1] for step in steps].count("user") == 2, steps
         for ours, expected in zip(parallel.parameters(), whole.parameters(), strict=True):
             gradient = ours.grad.full_tensor() if isinstance(ours.grad, DTensor) else ours.grad
             assert_close(gradient, expected.grad)
@@ -80,5 +142,6 @@ if __name__ == "__main__":
         backend, f"file://{meeting_file}", rank=int(rank), world_size=int(world)
     )
     check_order(device)
+    check_kernel_on_a_collective(device)
     check_training(device)
     dist.destroy_process_group()
