@@ -7,6 +7,7 @@
 
 #include "bindings/executable.h"
 #include "bindings/module.h"
+#include "plan/inspection.h"
 #include "runtime/tuning_cache.h"
 
 namespace nb = nanobind;
@@ -19,7 +20,7 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                    bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
                    std::shared_ptr<runtime::TuningCache> tuning,
                    std::shared_ptr<runtime::Store> store, std::optional<std::vector<int>> frozen,
-                   bool benchmark_fusion) {
+                   bool benchmark_fusion, bool nan_check, bool ignore_infinity) {
   plan::Options options{.strict = strict,
                         .kernel_fusion = kernel_fusion,
                         .threads = threads,
@@ -29,6 +30,11 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                         .store = std::move(store)};
   options.benchmark_fusion = benchmark_fusion;
   options.frozen = std::move(frozen);
+  if (nan_check) {
+    options.nan_check = ignore_infinity ? plan::NanCheck::Nan : plan::NanCheck::NanAndInfinity;
+  }
+  const auto inspection = std::make_shared<plan::Inspection>();
+  options.inspection = inspection.get();
   if (!observe.is_none()) {
     options.observe = [&](const std::string& stage, const std::string& text) {
       const nb::gil_scoped_acquire acquired;
@@ -45,6 +51,7 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                            fallback);
   };
   nb::object executable = load(compiled);
+  executable.attr("inspection") = inspection;
   if (compiled.folding) executable.attr("folding") = load(*compiled.folding);
   return executable;
 }
@@ -57,12 +64,13 @@ void bind_compile(nb::module_& module) {
       "compile", &compile, "source"_a, "constants"_a, "fallback"_a, nb::kw_only(), "strict"_a,
       "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
       "tuning"_a = nb::none(), "store"_a = nb::none(), "frozen"_a = nb::none(),
-      "benchmark_fusion"_a = false,
+      "benchmark_fusion"_a = false, "nan_check"_a = false, "ignore_infinity"_a = false,
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
               "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
               "None, observe: object, "
               "tuning: TuningCache | None = None, store: Store | None = None, frozen: list[int] | "
-              "None = None, benchmark_fusion: bool = False) -> Executable"));
+              "None = None, benchmark_fusion: bool = False, nan_check: bool = False, "
+              "ignore_infinity: bool = False) -> Executable"));
 }
 
 }  // namespace tilefuse::bindings

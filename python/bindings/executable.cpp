@@ -1,14 +1,20 @@
 #include "bindings/executable.h"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <stdexcept>
 
+#include "bindings/inspection.h"
 #include "bindings/module.h"
 #include "bindings/torch_bridge.h"
+#include "plan/inspection.h"
 #include "runtime/executable.h"
+#include "runtime/origins.h"
+#include "runtime/step_timer.h"
+#include "runtime/torch/profiler.h"
 #include "support/overloaded.h"
 
 namespace nb = nanobind;
@@ -68,12 +74,12 @@ nb::list to_python(const TorchBridge& torch, std::span<const Value> values) {
 
 class PythonFallbacks final : public runtime::Fallbacks {
  public:
-  PythonFallbacks(TorchBridge& torch, nb::object function)
-      : torch_(torch), function_(std::move(function)) {}
+  PythonFallbacks(TorchBridge& torch, nb::object function, std::vector<runtime::Origin> origins)
+      : torch_(torch), function_(std::move(function)), origins_(std::move(origins)) {}
 
   std::vector<Value> run(const runtime::Fallback& fallback, std::span<Value> operands) override {
     const nb::gil_scoped_acquire gil;
-    const nb::list objects(function_(fallback.id, to_python(torch_, operands)));
+    const nb::list objects(call(fallback.id, to_python(torch_, operands)));
     for (Value& operand : operands) operand = {};
     TF_CHECK(objects.size() == fallback.results.size(), "fallback ", fallback.id, " gave ",
              objects.size(), " results");
@@ -92,8 +98,21 @@ class PythonFallbacks final : public runtime::Fallbacks {
   }
 
  private:
+  // The error is PyTorch's own, so its message stays as it is.
+  nb::object call(int id, const nb::list& operands) const {
+    try {
+      return function_(id, operands);
+    } catch (const nb::python_error& error) {
+      if (id < origins_.size() && !origins_[id].file.empty()) {
+        error.value().attr("add_note")("raised by the op" + describe(origins_[id]));
+      }
+      throw;
+    }
+  }
+
   TorchBridge& torch_;
   nb::object function_;
+  std::vector<runtime::Origin> origins_;
 };
 
 /// One call's inputs, taken out of the caller's list.
@@ -153,7 +172,9 @@ class PythonExecutable {
  public:
   PythonExecutable(runtime::Program program, std::shared_ptr<runtime::Specializer> specializer,
                    const nb::list& constants, nb::object fallback)
-      : torch_(TorchBridge::get()), constants_(constants), fallbacks_(torch_, std::move(fallback)) {
+      : torch_(TorchBridge::get()),
+        constants_(constants),
+        fallbacks_(torch_, std::move(fallback), program.origins) {
     TF_CHECK(constants.size() == program.constants.size());
     std::vector<Value> values;
     for (const nb::handle constant : constants_) {
@@ -167,10 +188,12 @@ class PythonExecutable {
   const runtime::Program& program() const { return executable_->program(); }
   int64_t replayed_steps() const { return executable_->replayed_steps(); }
 
-  nb::list call(const nb::list& args, std::vector<runtime::StepRecord>* record) {
+  nb::list call(const nb::list& args, runtime::CallOptions options = {}) {
     Inputs inputs(torch_, *executable_, args);
     const runtime::ProgramFacts& facts = executable_->facts();
-    runtime::CallOptions options{.fallbacks = &fallbacks_, .record = record};
+    options.fallbacks = &fallbacks_;
+    runtime::TorchProfiler profiler;
+    if (options.observer == nullptr && torch_.is_profiling()) options.observer = &profiler;
     if (facts.has_cuda_matmul) options.precision = torch_.matmul_precision();
     if (cuda_graphs && executable_->can_replay()) {
       options.lanes = &torch_.lanes();
@@ -194,13 +217,15 @@ class PythonExecutable {
 
   nb::tuple run_recorded(const nb::list& args) {
     std::vector<runtime::StepRecord> record;
-    const nb::list outputs = call(args, &record);
-    nb::list steps;
-    for (const auto& [index, detail, reason] : record) {
-      const runtime::Step& step = program().steps[index];
-      steps.append(nb::make_tuple(step.name, name_of(step.kind), step.ops, detail, step.unfused));
-    }
-    return nb::make_tuple(outputs, steps);
+    std::vector<int64_t> values;
+    const nb::list outputs = call(args, {.record = &record, .values = &values});
+    return nb::make_tuple(outputs, describe_call(*executable_, inspection.get(), record, values));
+  }
+
+  std::vector<double> time_steps(const nb::list& args) {
+    runtime::StepTimer timer(program());
+    call(args, {.observer = &timer});
+    return timer.seconds();
   }
 
   std::vector<int> read_inputs() const {
@@ -213,6 +238,7 @@ class PythonExecutable {
 
   bool cuda_graphs = true;
   nb::object folding = nb::none();
+  std::shared_ptr<plan::Inspection> inspection;
 
  private:
   TorchBridge& torch_;
@@ -247,11 +273,20 @@ void bind_executable(nb::module_& module) {
   nb::class_<PythonExecutable> type(module, "Executable", nb::dynamic_attr(),
                                     nb::is_weak_referenceable());
   type.def(
-          "__call__",
-          [](PythonExecutable& self, const nb::list& args) { return self.call(args, nullptr); },
+          "__call__", [](PythonExecutable& self, const nb::list& args) { return self.call(args); },
           "Runs the program and returns its outputs. It empties the list of arguments.")
       .def("run_recorded", &PythonExecutable::run_recorded,
-           "As a call, but also gives (name, kind, ops, detail, unfused) for each step that ran.")
+           "As a call, but also describes the steps that ran.")
+      .def("time_steps", &PythonExecutable::time_steps,
+           "As a call, but gives the seconds that each step took by itself.")
+      .def(
+          "kernels",
+          [](const PythonExecutable& self) {
+            TF_CHECK(self.inspection != nullptr);
+            return describe_kernels(*self.inspection, self.program());
+          },
+          "Describes how to launch each of its kernels alone.")
+      .def_rw("inspection", &PythonExecutable::inspection)
       .def_rw("cuda_graphs", &PythonExecutable::cuda_graphs,
               "Whether CUDA graphs may replace launches.")
       .def_prop_ro("replayed_steps", &PythonExecutable::replayed_steps,

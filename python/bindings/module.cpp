@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_executable(module);
   bind_overlap(module);
   bind_source(module);
+  bind_inspection(module);
   bind_cache(module);
   bind_progress(module);
   bind_compile(module);

@@ -8,6 +8,7 @@ namespace tilefuse::bindings {
 void bind_cache(nanobind::module_& module);
 void bind_compile(nanobind::module_& module);
 void bind_errors(nanobind::module_& module);
+void bind_inspection(nanobind::module_& module);
 void bind_progress(nanobind::module_& module);
 void bind_overlap(nanobind::module_& module);
 void bind_source(nanobind::module_& module);

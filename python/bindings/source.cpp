@@ -142,6 +142,7 @@ void bind_source(nb::module_& module) {
   nb::class_<Graph>(module, "SourceGraph")
       .def(nb::init<>())
       .def_rw("inputs", &Graph::inputs)
+      .def_rw("input_names", &Graph::input_names)
       .def_rw("constants", &Graph::constants)
       .def_rw("outputs", &Graph::outputs)
       .def_rw("deterministic", &Graph::deterministic)
@@ -166,6 +167,14 @@ void bind_source(nb::module_& module) {
                                   is_view, aliases, has_effect});
              return graph.ops.size() - 1;
            })
+      .def(
+          "set_origin",
+          [](Graph& graph, std::string file, int line, std::string path, bool masks) {
+            TF_CHECK(!graph.calls.empty());
+            graph.calls.back().origin = {std::move(file), line, std::move(path)};
+            graph.calls.back().masks = masks;
+          },
+          "Of the last call.")
       .def("add_call", [](Graph& graph, int op, const nb::list& arguments,
                           std::vector<ValueId> operands, std::vector<ValueId> mutated,
                           std::vector<ValueId> results) {

@@ -35,7 +35,9 @@ TorchBridge::TorchBridge(const nb::module_& settings)
       autocast_is_on_(settings.attr("autocast_is_on")),
       suspend_autocast_(settings.attr("suspend_autocast")),
       matmul_precision_(settings.attr("matmul_precision")),
-      library_settings_(settings.attr("library_settings")) {
+      library_settings_(settings.attr("library_settings")),
+      profiler_state_(settings.attr("profiler_state")),
+      profiler_flag_(settings.attr("PROFILER_FLAG")) {
   const auto torch = runtime::SharedLibrary::loaded({"libtorch_python.so"});
   TF_CHECK(torch.has_value());
   // The stable shim has these two from PyTorch 2.14 on.
@@ -100,6 +102,10 @@ runtime::MatmulPrecision TorchBridge::matmul_precision() const {
       .f16 = static_cast<Reduction>(nb::cast<int>(settings[2])),
       .bf16 = static_cast<Reduction>(nb::cast<int>(settings[3])),
   };
+}
+
+bool TorchBridge::is_profiling() const {
+  return PyDict_GetItem(profiler_state_.ptr(), profiler_flag_.ptr()) == Py_True;
 }
 
 int64_t TorchBridge::library_settings() const { return nb::cast<int64_t>(library_settings_()); }

@@ -32,6 +32,7 @@ class TorchBridge {
   static void resume_autocast(nanobind::handle suspended);
   runtime::MatmulPrecision matmul_precision() const;
   int64_t library_settings() const;
+  bool is_profiling() const;
 
  private:
   explicit TorchBridge(const nanobind::module_& settings);
@@ -45,6 +46,8 @@ class TorchBridge {
   nanobind::object suspend_autocast_;
   nanobind::object matmul_precision_;
   nanobind::object library_settings_;
+  nanobind::object profiler_state_;
+  nanobind::object profiler_flag_;
 
   int32_t (*from_python_)(void* object, void** tensor) = nullptr;
   int32_t (*to_python_)(void* tensor, void* type, void** object) = nullptr;

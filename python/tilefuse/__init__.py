@@ -7,7 +7,7 @@ or the native module until it is used.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tilefuse._errors import InternalError, OutOfBoundsError, UnsupportedError
+from tilefuse._errors import InternalError, NonFiniteError, OutOfBoundsError, UnsupportedError
 
 if TYPE_CHECKING:
     from tilefuse import fx
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InternalError",
+    "NonFiniteError",
     "OutOfBoundsError",
     "UnsupportedError",
     "cpu",

@@ -1,11 +1,7 @@
 """The entry point that `torch.compile(..., backend="tilefuse")` finds."""
 
-import itertools
-import re
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,8 +11,10 @@ from tilefuse import _cache, _core, _options, _overlap
 from tilefuse._freeze import with_folded
 from tilefuse._graph_cache.entries import Compiler, trace_or_load
 from tilefuse._import import Importer
+from tilefuse._inspect.dump import Dump
+from tilefuse._inspect.non_finite import narrowing
+from tilefuse._inspect.recording import recordable
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._report import recording
 from tilefuse._torch_compat import launches, tracing
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 
@@ -44,7 +42,7 @@ def backend(
     with launches.tracing():
         apply_registered(module)
         simplify_row_masks(module)
-    if resolved.dump:
+    if resolved.inspects:
         compiled, assumptions = trace(from_aten)
     else:
         compiled, assumptions = trace_or_load(
@@ -70,7 +68,7 @@ def compile_aten(
         options,
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
-        observe=_writer(options.dump, module) if options.dump else None,
+        module=module,
     )
 
 
@@ -80,11 +78,17 @@ def compile_imported(
     *,
     gpu_schedules: bool = False,
     own_matmuls: bool | None = None,
-    observe: Callable[[str, str], None] | None = None,
+    module: GraphModule | None = None,
 ) -> tracing.Compiled:
-    """The part of `compile_aten` that needs no FX graph, and so can start from the disk cache."""
+    """The part of `compile_aten` that can start from the disk cache.
+
+    It needs the FX graph only if `options.inspects`.
+    """
     # A backward graph is imported with its forward graph, and may be compiled much later.
     imported.graph.deterministic |= torch.are_deterministic_algorithms_enabled()
+    dump = Dump(options.dump) if options.dump else None
+    if dump and module:
+        dump.stage("aten", module.print_readable(print_output=False, include_stride=True))
     executable = _core.compile(
         imported.graph,
         imported.constants,
@@ -95,32 +99,19 @@ def compile_imported(
         threads=torch.get_num_threads(),
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
-        observe=observe,
+        observe=dump.stage if dump else None,
         tuning=_cache.tuning(),
         store=_cache.store(),
-        frozen=imported.weights if options.freeze else None,
+        # Folded weights are no inputs that the user would know.
+        frozen=imported.weights if options.freeze and not options.nan_check else None,
+        nan_check=bool(options.nan_check),
+        ignore_infinity=options.nan_check == "nan",
     )
     executable.cuda_graphs = options.cuda_graphs
+    if dump:
+        dump.kernel_scripts(executable.kernels())
 
-    def run(arguments: list[Any]) -> Sequence[Any]:
-        if recording.steps is None:
-            return executable(arguments)
-        outputs, steps = executable.run_recorded(arguments)
-        recording.steps.extend(steps)
-        return list(outputs)
-
+    run = recordable(executable, imported.is_backward)
+    if options.nan_check and module:
+        return narrowing(run, module, imported.call_names, executable.inspection.written_inputs)
     return with_folded(run, executable.folding)
-
-
-def _writer(parent: Path, module: GraphModule) -> Callable[[str, str], None]:
-    """Writes each stage of one graph's compilation to a numbered file in a new folder."""
-    parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="graph-", dir=parent))
-    numbers = itertools.count()
-
-    def write(stage: str, text: str) -> None:
-        name = re.sub(r"\W+", "-", stage)[:100]
-        (folder / f"{next(numbers):04}-{name}.txt").write_text(text)
-
-    write("aten", module.print_readable(print_output=False, include_stride=True))
-    return write

@@ -13,5 +13,9 @@ class IndexOutOfRangeError(IndexError, RuntimeError):
     """An index tensor is out of range. Eager PyTorch raises either base, depending on the op."""
 
 
+class NonFiniteError(FloatingPointError, RuntimeError):
+    """The option `nan_check` found a NaN or an infinity."""
+
+
 class InternalError(RuntimeError):
     """A bug in Tilefuse."""

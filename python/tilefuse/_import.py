@@ -13,7 +13,7 @@ from tilefuse._core import DType, Expr, ScalarType, ValueId
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
-from tilefuse._torch_compat import tracing, weights
+from tilefuse._torch_compat import origins, tracing, weights
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
 
@@ -90,6 +90,8 @@ class Importer:
         self.constants: list[Any] = []
         self.fallbacks = Fallbacks()
         self.weights = weights.marked(module)
+        self.is_backward = origins.is_backward(module)
+        self.call_names: dict[int, str] = {}  # The node that each source call comes from.
         self._sizes = Sizes()
         self._ops: dict[tuple[Any, bool], int] = {}
         self._schemas: dict[Any, tracing.Schema] = {}
@@ -114,6 +116,7 @@ class Importer:
             else:
                 self._values[node] = self._node(node)
         self.graph.inputs = inputs
+        self.graph.input_names = origins.input_names(module)
         self.graph.constants = self._constant_ids
 
     def __getstate__(self) -> dict[str, Any]:
@@ -237,6 +240,8 @@ class Importer:
         results = () if example is None else map_aggregate(example, self._result)
         flat = _ids(results)
         self.graph.add_call(self._op(schema, is_view), arguments, operands, _ids(mutated), flat)
+        self.graph.set_origin(*origins.origin_of(node), origins.is_inside_attention(node))
+        self.call_names[len(self.fallbacks.calls)] = node.name
         if node.target in kernel_ops.PURE:
             site, pointers = kernel_ops.site_of(arguments[0])
             described = [(root, _DTYPES[dtype], rank) for root, dtype, rank in pointers]

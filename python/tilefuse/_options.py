@@ -1,10 +1,11 @@
 """The options of `torch.compile(..., backend="tilefuse", options=...)`."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 # Inductor's modes. Tilefuse has one way to compile, and takes them so that call sites need no edit.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -20,19 +21,31 @@ class Options:
     cuda_graphs: bool = True
     benchmark_fusion: bool = False
     freeze: bool = False
+    nan_check: bool | Literal["nan"] = False
+
+    @property
+    def inspects(self) -> bool:
+        """Whether compiling needs the graph of ATen ops itself, which the disk cache lacks."""
+        return bool(self.dump or self.nan_check)
 
 
-def _flag(value: object, origin: str) -> bool:
-    word = str(value).strip().lower()
-    if word not in _TRUE + _FALSE:
-        raise ValueError(f"{origin} must be one of {', '.join(_TRUE + _FALSE)}, not {value!r}")
-    return word in _TRUE
+def _flag(value: object, origin: str, others: tuple[str, ...] = ()) -> bool | str:
+    word, words = str(value).strip().lower(), _TRUE + _FALSE + others
+    if word not in words:
+        raise ValueError(f"{origin} must be one of {', '.join(words)}, not {value!r}")
+    return word if word in others else word in _TRUE
 
 
 def _folder(value: object, origin: str) -> Path | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError(f"{origin} must be the path of a folder, not {value!r}")
     return Path(value) if value else None
+
+
+_PARSERS: dict[str, Callable[[object, str], object]] = {
+    "dump": _folder,
+    "nan_check": functools.partial(_flag, others=("nan",)),
+}
 
 
 def resolve(given: Mapping[str, Any] | None, mode: str | None = None) -> Options:
@@ -49,7 +62,7 @@ def resolve(given: Mapping[str, Any] | None, mode: str | None = None) -> Options
 
     values: dict[str, Any] = {}
     for field in fields(Options):
-        parse = _flag if field.type is bool else _folder
+        parse = _PARSERS.get(field.name, _flag)
         variable = f"TILEFUSE_{field.name.upper()}"
         if field.name in given:
             values[field.name] = parse(given[field.name], f"the option {field.name!r}")

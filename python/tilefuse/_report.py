@@ -1,26 +1,24 @@
 """`tilefuse.explain` and its report."""
 
-import threading
+import contextlib
+import os
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from tilefuse import _options
-from tilefuse._torch_compat import tracing
+from tilefuse._errors import NonFiniteError
+from tilefuse._inspect import page, text
+from tilefuse._inspect.profile import Profile, communicates, profile
+from tilefuse._inspect.recording import GraphCall, StepFacts, recording
+from tilefuse._torch_compat import autograd, tracing
 
 _KINDS = ("generated", "user", "library", "fallback")
-
-
-class _Recording(threading.local):
-    """While this thread is in `explain`, the steps that have run."""
-
-    steps: list[tuple[str, str, list[str], str, list[str]]] | None = None
-
-
-recording = _Recording()
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,25 @@ class Step:
     config: str = ""
     """For a tuned kernel, the config that ran."""
     unfused: tuple[str, ...] = ()
-    """For a user's kernel, each neighbour that was not fused into it, and why."""
+    """Each neighbour that it was not fused with, and why."""
+    lines: tuple[str, ...] = field(default=(), compare=False)
+    """Where the user's code calls its ops, such as "model.py:12"."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What else the compiler or the runtime decided about it."""
+    registers: int = field(default=0, compare=False)
+    """For a GPU kernel, the registers of each thread."""
+    spills: int = field(default=0, compare=False)
+    """For a GPU kernel, the bytes of each thread that did not fit in registers."""
+
+
+@dataclass
+class _Run:
+    """What a report needs to run its steps again."""
+
+    name: str
+    forward: list[GraphCall]
+    backward: list[GraphCall]
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,28 +59,132 @@ class Report:
     """What a call of a compiled function did."""
 
     steps: list[Step]
+    backward: list[Step] = field(default_factory=list)
+    """The steps that compute the gradients of the call's results."""
+    peak_bytes: int = field(default=0, compare=False)
+    """The most memory that any one graph plans for its results and what lies between."""
+    compile_seconds: dict[str, float] = field(default_factory=dict, compare=False)
+    """By phase."""
+    backward_error: str = field(default="", compare=False)
+    """Why the backward could not run, if it could not."""
 
     def __repr__(self) -> str:
-        rows = [("#", "kind", "name", "ops")]
-        for number, step in enumerate(self.steps):
-            name = f"{step.name} [{step.config}]" if step.config else step.name
-            rows.append((str(number), step.kind, name, _summary(step.ops)))
-        widths = [max(len(row[column]) for row in rows) for column in range(3)]
-        lines = [
-            f"{number:>{widths[0]}}  {kind:<{widths[1]}}  {name:<{widths[2]}}  {ops}".rstrip()
-            for number, kind, name, ops in rows
-        ]
-        for number, step in reversed(list(enumerate(self.steps))):
-            notes = [f"{'':>{widths[0]}}    not fused with {note}" for note in step.unfused]
-            lines[number + 2 : number + 2] = notes
-        counts = Counter(step.kind for step in self.steps)
-        totals = ", ".join(f"{counts[kind]} {kind}" for kind in _KINDS)
-        return "\n".join([*lines, f"{len(self.steps)} in all: {totals}"])
+        return self._text(_refusals_of_user_kernels)
+
+    def details(self) -> str:
+        """The table, with all that is known of each step, then memory and compile time."""
+        phases = [(name, text.duration(taken)) for name, taken in self.compile_seconds.items()]
+        return "\n".join(
+            [
+                self._text(_everything),
+                "",
+                f"planned memory: {text.size(self.peak_bytes)} at its peak",
+                f"compile time: {text.duration(sum(self.compile_seconds.values()))}",
+                *(f"  {line}" for line in text.table(phases, right={1})),
+            ]
+        )
+
+    def profile(self) -> Profile:
+        """Runs the graphs again, and times each step by itself."""
+        run = self._run()
+        run.profile = profile(run.forward, run.backward)
+        return run.profile
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a page that needs no other file, with the times of the last `profile()`."""
+        Path(path).write_text(self._page(), encoding="utf-8", errors="replace")
+
+    def _repr_html_(self) -> str:
+        return page.framed(self._page())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
+
+    def _run(self) -> _Run:
+        run: _Run | None = vars(self).get("_kept")
+        if run is None:
+            raise RuntimeError("a copy of a report has no graphs to run; call explain again")
+        return run
+
+    def _page(self) -> str:
+        run = self._run()
+        # Other processes may not be making a page, and would never join the collectives.
+        if run.profile is None and not any(map(communicates, run.forward + run.backward)):
+            self.profile()
+        return page.render(run.name, run.forward, run.backward, run.profile, self.compile_seconds)
+
+    def _text(self, remarks: Callable[[Step], list[str]]) -> str:
+        lines = _table(self.steps, remarks)
+        if self.backward:
+            lines += ["", "backward:", *_table(self.backward, remarks)]
+        if self.backward_error:
+            lines += ["", f"the backward could not run: {self.backward_error}"]
+        return "\n".join(lines)
 
 
-def _summary(ops: tuple[str, ...]) -> str:
-    counts = Counter(op.split(".")[1] if op.startswith(("aten.", "prims.")) else op for op in ops)
-    return ", ".join(op if count == 1 else f"{op} x{count}" for op, count in counts.items())
+def _refusals_of_user_kernels(step: Step) -> list[str]:
+    return [f"not fused with {note}" for note in step.unfused if step.kind == "user"]
+
+
+def _everything(step: Step) -> list[str]:
+    remarks = [f"from {line}" for line in step.lines]
+    if step.registers:
+        remarks.append(text.registers(step.registers, step.spills))
+    return [*remarks, *(f"not fused with {note}" for note in step.unfused), *step.notes]
+
+
+def _table(steps: Sequence[Step], remarks: Callable[[Step], list[str]]) -> list[str]:
+    rows = [("#", "kind", "name", "ops")]
+    for number, step in enumerate(steps):
+        name = f"{step.name} [{step.config}]" if step.config else step.name
+        rows.append((str(number), step.kind, name, ", ".join(text.op_counts(step.ops))))
+    heading, *body = text.table(rows, right={0})
+    indent = " " * (len(rows[-1][0]) + 4)
+    lines = [heading]
+    for step, line in zip(steps, body, strict=True):
+        lines += [line, *(indent + remark for remark in remarks(step))]
+    counts = Counter(step.kind for step in steps)
+    totals = ", ".join(f"{counts[kind]} {kind}" for kind in _KINDS)
+    return [*lines, f"{len(steps)} in all: {totals}"]
+
+
+def _step(facts: StepFacts) -> Step:
+    return Step(
+        facts.name,
+        facts.kind,
+        tuple(facts.ops),
+        facts.config,
+        tuple(facts.unfused),
+        tuple(dict.fromkeys(f"{file}:{line}" for file, line, _ in facts.origins if file)),
+        tuple(facts.notes),
+        facts.registers,
+        facts.spills,
+    )
+
+
+@contextlib.contextmanager
+def _recorded(calls: list[GraphCall]) -> Iterator[None]:
+    outer = recording.steps, recording.calls
+    recording.steps, recording.calls = [], calls
+    try:
+        # A GPU's backward would otherwise run on another thread, which does not record.
+        with tracing.unlimited_recompiles(), torch.autograd.set_multithreading_enabled(False):
+            yield
+    finally:
+        recording.steps, recording.calls = outer
+
+
+def _compile_seconds(calls: Sequence[GraphCall], start: float) -> dict[str, float]:
+    graphs = {id(call.executable): call for call in calls}.values()
+    phases: dict[str, float] = {}
+    others = time.perf_counter() - start - sum(call.seconds for call in calls)
+    for graph in graphs:
+        for name, seconds in graph.executable.inspection.seconds:
+            phases[name] = phases.get(name, 0) + seconds
+            others -= seconds if graph.compiled_at > start else 0
+    # Dynamo does not trace again for a graph that an earlier report compiled.
+    is_fresh = any(graph.compiled_at > start for graph in graphs)
+    return {"trace in PyTorch": others, **phases} if is_fresh else phases
 
 
 def explain(
@@ -75,18 +195,32 @@ def explain(
 ) -> Report:
     """Compiles `fn`, calls it with `args`, and reports the steps that ran.
 
-    `options` and `dynamic` are those of `torch.compile`.
+    If its results need gradients, their backward runs too, and no `.grad` changes. `options` and
+    `dynamic` are those of `torch.compile`.
     """
     # Spelled out, so that a graph compiled under another environment is not taken for this one.
     resolved = vars(_options.resolve(options))
     compiled = torch.compile(fn, backend="tilefuse", options=resolved, dynamic=dynamic)
-    outer, recording.steps = recording.steps, []
+    run = _Run(getattr(fn, "__name__", type(fn).__name__), [], [])
+    start, first_node, backward_error = time.perf_counter(), autograd.mark(), ""
+    with _recorded(run.forward):
+        result = compiled(*args)
     try:
-        with tracing.unlimited_recompiles():
-            compiled(*args)
-        steps = recording.steps
-    finally:
-        recording.steps = outer
-    return Report(
-        [Step(name, kind, tuple(ops), config, tuple(why)) for name, kind, ops, config, why in steps]
+        if not any(call.is_backward for call in run.forward):
+            with _recorded(run.backward):
+                autograd.differentiate(result, first_node)
+    except NonFiniteError:
+        raise
+    except Exception as error:  # The caller may never want this backward.
+        backward_error = f"{type(error).__name__}: {error}"
+
+    calls = run.forward + run.backward
+    report = Report(
+        [_step(facts) for call in run.forward for facts in call.steps],
+        [_step(facts) for call in run.backward for facts in call.steps],
+        max((call.peak_bytes for call in calls), default=0),
+        _compile_seconds(calls, start),
+        backward_error,
     )
+    vars(report)["_kept"] = run
+    return report

@@ -66,6 +66,7 @@ class Grouper {
   Task finish(const Group& group) const {
     Task task{group.root(), group.build(), {}};
     simplify_loops(*task.nest);
+    if (refusals_.contains(task.node)) task.refusal = refusals_.at(task.node);
     std::set<int> nodes;
     std::set<int> sources;
     for (const Instance& each : group.instances()) {
@@ -112,7 +113,28 @@ class Grouper {
       absorb(node, demands.front(), false);
       return;
     }
+    if (!demands.empty())
+      refusals_[node] = movable ? why_stored(node, demands) : "a scatter or a scan ends a kernel";
     note_uses(groups_.emplace(node, Group(graph_, node)).first->second);
+  }
+
+  // Why a node that could move is computed by none of the groups that use it.
+  const char* why_stored(int node, const std::vector<Demand>& demands) const {
+    const Facts& facts = facts_[graph_.nodes[node].result().tensor];
+    const Demand& first = demands.front();
+    if (!first.expressible) return "it reads at an index that cannot be traced through the view";
+    if (groups_.at(first.group).instances().size() >= kMostInstances) {
+      return "the kernel would grow too large";
+    }
+    if (!can_move(node, first)) return "an operand is overwritten before it runs";
+    if (facts.needed_at <= first.group) return "the result is needed in memory before it runs";
+    if (facts.reduced_length) return "its loops do not match those of the reduction";
+    if (demands.size() > 1 && demands[1].group == first.group) {
+      return "it reads several elements for each of its own, and they are dear to compute again";
+    }
+    return repeats_work(node, first)
+               ? "it would compute each element many times"
+               : "the whole result is needed, and it does not read each element once";
   }
 
   // Ordered by when their groups run.
@@ -286,6 +308,7 @@ class Grouper {
   std::vector<Facts> facts_;
   std::vector<std::vector<std::pair<int, Use>>> uses_;  // By tensor, each with its group's root.
   std::map<int, Group> groups_;                         // By root.
+  std::map<int, const char*> refusals_;                 // By root.
 };
 
 }  // namespace

@@ -61,8 +61,10 @@ std::ostream& operator<<(std::ostream& out, const Nest& nest) {
                    [&](const Reduce& op) { out << "reduce " << info(op.op).name; },
                    [&](const Scan& op) { out << "scan " << info(op.op).name; },
                    [&](const Store& op) {
-                     out << (op.sums_band ? "sum into t" : "store t") << op.tensor << '['
-                         << op.offset << ']';
+                     if (op.watch) out << (op.watch->only ? "check " : "check and ");
+                     if (!op.watch || !op.watch->only)
+                       out << (op.sums_band ? "sum into " : "store ");
+                     out << 't' << op.tensor << '[' << op.offset << ']';
                    },
                },
                statement.op);

@@ -143,6 +143,8 @@ class CopyElider {
 
   void merge(TensorId gone, TensorId kept) {
     renamed_[gone] = kept;
+    std::optional<int>& result_of = graph_.tensors[kept].result_of;
+    if (!result_of) result_of = graph_.tensors[gone].result_of;
     Life& life = lives_[kept];
     life.last_read = std::max(life.last_read, lives_[gone].last_read);
     life.returned |= lives_[gone].returned;

@@ -6,6 +6,7 @@
 #include "graph/call.h"
 #include "graph/lower_launch.h"
 #include "graph/lowerings/lowerings.h"
+#include "runtime/origins.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 
@@ -50,7 +51,16 @@ class Lowerer {
       builder_.begin(static_cast<int>(graph_.source_ops.size()), device_of(call));
       graph_.source_ops.push_back(call.launch ? call.launch->kernel.name
                                               : source_.ops[call.op].name);
-      if (!launches_.make_way_for(source_, call)) lower(call);
+      if (launches_.make_way_for(source_, call)) continue;
+      try {
+        lower(call);
+      } catch (const UserError& error) {
+        fail(error.kind(), error.what(), "\n  ", graph_.source_ops.back(), describe(call.origin));
+      } catch (const InternalError& error) {
+        throw InternalError(
+            cat(error.what(), "\n  ", graph_.source_ops.back(), describe(call.origin)));
+      }
+      mark_results(call);
     }
     launches_.finish();
     for (const auto id : source_.outputs) graph_.outputs.push_back(read(id));
@@ -114,6 +124,15 @@ class Lowerer {
     } catch (const Declined& declined) {
       builder_.rewind(mark);
       fall_back(call, declined.reason);
+    }
+  }
+
+  void mark_results(const source::Call& call) {
+    if (!call.launch && source_.ops[call.op].is_view) return;
+    for (const auto id : call.results) {
+      if (const View* view = std::get_if<View>(&values_[id.index])) {
+        graph_.tensors[view->tensor].result_of = static_cast<int>(graph_.source_ops.size()) - 1;
+      }
     }
   }
 

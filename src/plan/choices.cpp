@@ -151,7 +151,8 @@ std::vector<Task> with_other_ways(graph::Graph& graph, std::vector<Task> tasks,
   return expander.finish();
 }
 
-Strains strains_of(const runtime::Program& program, const std::vector<int>& nodes) {
+Strains strains_of(const runtime::Program& program, const std::vector<Task>& tasks,
+                   const std::vector<int>& task_of_step) {
   Strains strains;
   for (size_t step = 0; step < program.steps.size(); ++step) {
     const auto* launch = std::get_if<runtime::Launch>(&program.steps[step].action);
@@ -169,10 +170,11 @@ Strains strains_of(const runtime::Program& program, const std::vector<int>& node
       return code.shared_bytes > kSharedBytesOfAnyGpu || !code.refusal.empty();
     };
     if (kernels.empty()) continue;
+    const int node = tasks[task_of_step[step]].work.node;
     if (std::ranges::all_of(kernels, [](const auto* kernel) { return spills(*kernel); })) {
-      strains[nodes[step]] = Strain::Spills;
+      strains[node] = Strain::Spills;
     } else if (std::ranges::all_of(kernels, may_not_fit)) {
-      strains.try_emplace(nodes[step], Strain::SharedMemory);
+      strains.try_emplace(node, Strain::SharedMemory);
     }
   }
   return strains;

@@ -26,7 +26,8 @@ bool may_choose(const Options& options);
 std::vector<splice::Task> with_other_ways(graph::Graph& graph, std::vector<splice::Task> tasks,
                                           const Strains& strains, const Options& options);
 
-/// The strains of the launches for which every config has one. `nodes` are by step.
-Strains strains_of(const runtime::Program& program, const std::vector<int>& nodes);
+/// The strains of the launches for which every config has one.
+Strains strains_of(const runtime::Program& program, const std::vector<splice::Task>& tasks,
+                   const std::vector<int>& task_of_step);
 
 }  // namespace tilefuse::plan

@@ -12,9 +12,12 @@
 #include "graph/passes.h"
 #include "plan/choices.h"
 #include "plan/generated_matmul.h"
+#include "plan/inspection.h"
 #include "plan/kernel_compiler.h"
 #include "plan/layouts.h"
+#include "plan/nan_check.h"
 #include "plan/register_pressure.h"
+#include "plan/run_pass.h"
 #include "plan/steps.h"
 #include "schedule/schedule.h"
 #include "splice/splice.h"
@@ -97,12 +100,6 @@ void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks,
   tasks = std::move(merged);
 }
 
-void checkpoint(const graph::Graph& graph, const Options& options, const char* stage) {
-  Progress::stop_if_asked();
-  graph::verify(graph);
-  if (options.observe) options.observe(stage, cat(graph));
-}
-
 Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
                   const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
@@ -110,32 +107,52 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
                                              : schedule::cpu_limits(options.threads);
   };
-  fusion::split_reductions(*graph, limits_of);
-  checkpoint(*graph, options, "split reductions");
+  run_pass(options, "split reductions", *graph,
+           [&](graph::Graph& g) { fusion::split_reductions(g, limits_of); });
 
-  std::vector<fusion::Task> tasks = fusion::fuse(*graph);
-  fusion::fuse_matmuls(*graph, tasks, [&](const fusion::Contraction& product) {
-    return generates_matmul(*graph, product, options);
+  std::vector<fusion::Task> tasks;
+  run_pass(options, "fuse", *graph, tasks, [&] { tasks = fusion::fuse(*graph); });
+  run_pass(options, "fuse matmuls", *graph, tasks, [&] {
+    fusion::fuse_matmuls(*graph, tasks, [&](const fusion::Contraction& product) {
+      return generates_matmul(*graph, product, options);
+    });
   });
-  std::vector<splice::Task> spliced =
-      splice::splice(*graph, std::move(tasks), options.kernel_fusion, may_choose(options));
+  std::vector<splice::Task> spliced;
+  run_pass(options, "splice", *graph, spliced, [&] {
+    spliced = splice::splice(*graph, std::move(tasks), options.kernel_fusion, may_choose(options));
+  });
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
-  merge_siblings(*graph, spliced, limits_of);
-  for (const splice::Task& task : spliced) {
-    if (options.observe && task.work.nest) options.observe("fuse", cat(*task.work.nest));
-  }
+  run_pass(options, "merge siblings", *graph, spliced,
+           [&] { merge_siblings(*graph, spliced, limits_of); });
 
   auto variants = std::make_shared<Variants>(
       KernelCompiler(std::move(cuda), options.threads, options.store), options.tuning);
   runtime::Program program;
   const auto build = [&](const Strains& strains) {
-    const std::vector<splice::Task> ways = with_other_ways(*graph, spliced, strains, options);
+    std::vector<splice::Task> ways;
+    run_pass(options, "add other ways", *graph, ways,
+             [&] { ways = with_other_ways(*graph, spliced, strains, options); });
+    // After all fusion, so that the kernels that are checked are those that run without it.
+    std::vector<PlannedWatch> watches;
+    if (options.nan_check != NanCheck::Off) {
+      run_pass(options, "add NaN checks", *graph, ways,
+               [&] { watches = add_nan_checks(source, *graph, ways, options.nan_check); });
+    }
     ProgramBuilder builder(*graph, options);
-    const std::vector<int> nodes = add_steps(builder, graph, ways);
-    program = builder.finish();
+    std::vector<int> task_of_step;
+    run_pass(options, "schedule", [&] {
+      task_of_step = add_steps(builder, graph, ways);
+      add_watches(builder, watches, task_of_step);
+      program = builder.finish();
+    });
     // Last and all at once, so that equal kernels compile once and the others side by side.
-    variants->add_expected(builder.launches(), program, options);
-    return strains_of(program, nodes);
+    run_pass(options, "compile kernels",
+             [&] { variants->add_expected(builder.launches(), program, options); });
+    Strains found = strains_of(program, ways, task_of_step);
+    if (options.inspection != nullptr) {
+      options.inspection->keep(graph, std::move(ways), std::move(task_of_step), builder);
+    }
+    return found;
   };
   // Only compiling tells which kernels spill or may not fit. Those then get other ways to run.
   if (const Strains strains = build({}); !strains.empty() && may_choose(options)) build(strains);
@@ -149,34 +166,38 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
 Compiled compile(const graph::source::Graph& source, const Options& options,
                  std::shared_ptr<cuda::Compiler> cuda) {
   const Progress progress("fusing");
-  const auto graph = std::make_shared<graph::Graph>(graph::lower(source, options.strict));
-  checkpoint(*graph, options, "lower");
+  const auto graph = std::make_shared<graph::Graph>();
+  run_pass(options, "lower", *graph,
+           [&](graph::Graph& g) { g = graph::lower(source, options.strict); });
 
-  graph::share_attention_heads(*graph);
-  graph::share_library_operands(*graph);
+  run_pass(options, "share attention heads", *graph, graph::share_attention_heads);
+  run_pass(options, "share library operands", *graph, graph::share_library_operands);
   // A dead reader would keep a copy alive, so those go first.
-  graph::remove_dead_nodes(*graph);
-  graph::elide_copies(*graph);
-  graph::overlap_collectives(*graph);
-  checkpoint(*graph, options, "simplify");
+  run_pass(options, "remove dead nodes", *graph, graph::remove_dead_nodes);
+  run_pass(options, "elide copies", *graph, graph::elide_copies);
+  run_pass(options, "overlap collectives", *graph, graph::overlap_collectives);
 
-  choose_layouts(*graph, options);
+  run_pass(options, "choose layouts", *graph, [&](graph::Graph& g) { choose_layouts(g, options); });
   // A check for NaN must see the product as it was before its activation.
-  if (options.nan_check == NanCheck::Off) graph::absorb_activations(*graph);
-  graph::align_matmuls(*graph);
+  if (options.nan_check == NanCheck::Off)
+    run_pass(options, "absorb activations", *graph, graph::absorb_activations);
+  run_pass(options, "align matmuls", *graph, graph::align_matmuls);
   // After the layouts, whose copies of weights it takes out too.
-  auto folding =
-      options.frozen ? graph::split_off_constants(*graph, *options.frozen) : std::nullopt;
-  checkpoint(*graph, options, "layouts");
+  std::optional<graph::Graph> folding;
+  if (options.frozen) {
+    run_pass(options, "split off constants", *graph,
+             [&](graph::Graph& g) { folding = graph::split_off_constants(g, *options.frozen); });
+  }
 
   Compiled compiled = generate(source, graph, options, cuda);
   if (folding) {
-    checkpoint(*folding, options, "folding");
     Options once = options;
     once.benchmark_fusion = false;
     once.inspection = nullptr;
-    compiled.folding = std::make_shared<Compiled>(
-        generate(source, std::make_shared<graph::Graph>(std::move(*folding)), once, cuda));
+    run_pass(options, "compile folding", [&] {
+      compiled.folding = std::make_shared<Compiled>(
+          generate(source, std::make_shared<graph::Graph>(std::move(*folding)), once, cuda));
+    });
   }
   return compiled;
 }

@@ -29,6 +29,7 @@ class ProgramBuilder {
   const Options& options() const { return options_; }
 
   runtime::Slot slot(const sym::Expr& expr) { return tape_.slot(expr); }
+  const sym::TapeBuilder& tape() const { return tape_; }
   runtime::ScalarRef scalar(const graph::Scalar& scalar);
   /// Tensors that overwrite one another share a buffer.
   runtime::BufferId buffer(graph::TensorId tensor);
@@ -54,6 +55,8 @@ class ProgramBuilder {
   /// Adds a step whose action is a Launch.
   void add_launch(runtime::Step step, PlannedLaunch launch);
   const std::vector<PlannedLaunch>& launches() const { return launches_; }
+
+  void add_watch(runtime::Watch watch) { program_.watches.push_back(std::move(watch)); }
 
   /// The Program, without kernels.
   runtime::Program finish();

@@ -22,15 +22,8 @@ std::string short_name(const std::string& op) {
 }
 
 Step describe(const graph::Graph& graph, const fusion::Task& task) {
-  constexpr size_t kMostNames = 4;
-  Step step{.calls = task.sources};
-  std::vector<std::string> names;
-  for (const int source : task.sources) {
-    step.ops.push_back(graph.source_ops[source]);
-    const std::string name = short_name(step.ops.back());
-    if (names.size() < kMostNames && std::ranges::count(names, name) == 0) names.push_back(name);
-  }
-  step.name = join(names, "_");
+  Step step{.name = step_name(graph, task), .calls = task.sources};
+  for (const int source : task.sources) step.ops.push_back(graph.source_ops[source]);
   return step;
 }
 
@@ -142,11 +135,22 @@ class StepMaker {
 
 }  // namespace
 
+std::string step_name(const graph::Graph& graph, const fusion::Task& task) {
+  constexpr size_t kMostNames = 4;
+  std::vector<std::string> names;
+  for (const int source : task.sources) {
+    const std::string name = short_name(graph.source_ops[source]);
+    if (names.size() < kMostNames && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  // Only the NaN check has tasks that come from no source call.
+  return names.empty() ? "nan_check" : join(names, "_");
+}
+
 std::vector<int> add_steps(ProgramBuilder& builder,
                            const std::shared_ptr<const graph::Graph>& graph,
                            const std::vector<splice::Task>& tasks) {
   StepMaker maker(builder);
-  std::vector<int> nodes;
+  std::vector<int> task_of_step;
   std::optional<sym::Expr> open;
   for (const splice::Task& each : tasks) {
     const fusion::Task& task = each.work;
@@ -168,10 +172,10 @@ std::vector<int> add_steps(ProgramBuilder& builder,
     } else if (task.nest->extent(/*reduced=*/false) != 0) {
       add_generated_launch(builder, graph, *task.nest, std::move(step));
     }
-    nodes.resize(builder.step_count(), task.node);
+    task_of_step.resize(builder.step_count(), static_cast<int>(&each - tasks.data()));
   }
   builder.end_choice();
-  return nodes;
+  return task_of_step;
 }
 
 }  // namespace tilefuse::plan

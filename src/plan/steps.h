@@ -10,11 +10,14 @@
 
 namespace tilefuse::plan {
 
-/// Adds the step that runs each task. Variants that are made later hold on to the graph. Gives
-/// the node of each step's task.
+/// Adds the step that runs each task. Variants that are made later hold on to the graph. Gives the
+/// task of each step.
 std::vector<int> add_steps(ProgramBuilder& builder,
                            const std::shared_ptr<const graph::Graph>& graph,
                            const std::vector<splice::Task>& tasks);
+
+/// Such as "add_gelu". A user's kernel has its own name instead.
+std::string step_name(const graph::Graph& graph, const fusion::Task& task);
 
 /// Completes `step` as the launch of a kernel that is generated from `nest`, and adds it.
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,

@@ -1,16 +1,23 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/chooser.h"
+#include "runtime/findings.h"
 #include "runtime/frame.h"
 #include "runtime/matmul.h"
+#include "runtime/origins.h"
 #include "runtime/replay/branches.h"
 #include "runtime/scalar.h"
 #include "support/overloaded.h"
 
 namespace tilefuse::runtime {
 namespace {
+
+bool is_enabled(const Step& step, const Frame& frame) {
+  return !step.enabled || frame[*step.enabled] != 0;
+}
 
 void call_library(const Step& step, const LibraryCall& call, Frame& frame) {
   const Overloaded read{
@@ -85,6 +92,7 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
   std::optional<Replayer::Call> replay;
   Chooser chooser(frame, facts_, launchers_, kernels_.tuning_cache());
   if (replayer_ && options.lanes != nullptr && options.record == nullptr &&
+      (options.observer == nullptr || options.observer->allows_graphs()) &&
       !chooser.has_open_choices()) {
     replay =
         replayer_->begin(frame, *plan, *options.lanes, options.precision, options.library_settings);
@@ -104,6 +112,10 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
       (*options.record)[i].reason = chooser.reason_for((*options.record)[i].step);
     }
   }
+
+  check_findings(frame);
+  if (options.values != nullptr)
+    options.values->assign(frame.values().begin(), frame.values().end());
 
   for (const BufferId id : facts_.born.back()) frame.allocate(id);
   std::vector<Value> outputs;
@@ -133,7 +145,13 @@ void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const Cal
     for (int step = begin; step < end; ++step) {
       for (const BufferId id : facts_.born[step]) frame.allocate(id);
     }
-    if (!replay.replay(queue)) queue();
+    if (!replay.replay(queue)) {
+      queue();
+    } else if (options.observer != nullptr) {
+      for (int step = begin; step < end; ++step) {
+        if (is_enabled(program_.steps[step], frame)) options.observer->around(step, frame, [] {});
+      }
+    }
     for (int step = begin; step < end; ++step) {
       for (const BufferId id : facts_.dying[step]) {
         replay.observe(id);
@@ -146,14 +164,39 @@ void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const Cal
 
 void Executable::run_step(int index, Frame& frame, const CallOptions& options) {
   const Step& step = program_.steps[index];
-  if (step.enabled && frame[*step.enabled] == 0) return;
+  if (!is_enabled(step, frame)) return;
+  try {
+    if (options.observer == nullptr) return act(index, frame, options);
+    options.observer->around(index, frame, [&] { act(index, frame, options); });
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(error.what() + describe_origins(program_, step));
+  } catch (const UserError& error) {
+    fail(error.kind(), error.what(), describe_origins(program_, step));
+  } catch (const InternalError& error) {
+    throw InternalError(
+        cat("in the step '", step.name, "': ", error.what(), describe_origins(program_, step)));
+  }
+}
 
-  std::string_view detail;
+StepRecord Executable::record_launch(int index, int config, Frame& frame) {
+  const Config& chosen = std::get<Launch>(program_.steps[index].action).configs[config];
+  StepRecord record{
+      .step = index, .detail = chosen.label, .config = config, .key = frame.launch_scratch().key};
+  if (std::ranges::any_of(chosen.grid, [&](Slot size) { return frame[size] <= 0; })) return record;
+  if (const auto* code =
+          std::get_if<CudaCode>(&kernels_.find(index, config, record.key)->kernel().code)) {
+    record.registers = code->registers;
+    record.spills = code->spills;
+  }
+  return record;
+}
+
+void Executable::act(int index, Frame& frame, const CallOptions& options) {
+  const Step& step = program_.steps[index];
+  std::optional<int> config;
   std::visit(
       Overloaded{
-          [&](const Launch& launch) {
-            detail = launch.configs[launchers_[index]->run(frame)].label;
-          },
+          [&](const Launch&) { config = launchers_[index]->run(frame); },
           [&](const Matmul& matmul) { run_matmul(matmul, options.precision, frame); },
           [&](const LibraryCall& call) { call_library(step, call, frame); },
           [&](const Fallback& fallback) { fall_back(step, fallback, options.fallbacks, frame); },
@@ -169,7 +212,7 @@ void Executable::run_step(int index, Frame& frame, const CallOptions& options) {
   // Checks and reads of scalars do no work on tensors, so a report has no place for them.
   if (options.record != nullptr && !std::holds_alternative<Check>(step.action) &&
       !std::holds_alternative<ReadScalar>(step.action)) {
-    options.record->push_back({index, std::string(detail)});
+    options.record->push_back(config ? record_launch(index, *config, frame) : StepRecord{index});
   }
 }
 

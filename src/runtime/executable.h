@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +21,22 @@ struct StepRecord {
   int step = 0;
   std::string detail;       ///< The label of the config that a launch chose.
   std::string reason = {};  ///< Why it runs, if it begins the way that a Choice took.
+
+  // Of a launch: what picks its kernel, and what that kernel takes on a GPU.
+  int config = 0;
+  VariantKey key = {};
+  int registers = 0;
+  int spills = 0;
+};
+
+/// Sees each step of one call.
+class StepObserver {
+ public:
+  virtual ~StepObserver() = default;
+
+  /// Must call `run` once. For a step that a CUDA graph has replayed, that does nothing.
+  virtual void around(int step, Frame& frame, const std::function<void()>& run) = 0;
+  virtual bool allows_graphs() const = 0;
 };
 
 /// What one call needs beside its inputs.
@@ -27,6 +44,8 @@ struct CallOptions {
   Fallbacks* fallbacks = nullptr;  ///< Needed if the Program has any.
   MatmulPrecision precision;
   std::vector<StepRecord>* record = nullptr;  ///< If there is one, it gets the steps that ran.
+  std::vector<int64_t>* values = nullptr;     ///< If there is one, it gets those of the tape.
+  StepObserver* observer = nullptr;
   Lanes* lanes = nullptr;        ///< If there are any, CUDA graphs may replace launches.
   int64_t library_settings = 0;  ///< Changes whenever the host's library calls would.
 };
@@ -54,6 +73,8 @@ class Executable {
  private:
   void run_with_graphs(Replayer::Call& replay, Frame& frame, const CallOptions& options);
   void run_step(int index, Frame& frame, const CallOptions& options);
+  void act(int index, Frame& frame, const CallOptions& options);
+  StepRecord record_launch(int index, int config, Frame& frame);
 
   Program program_;
   ProgramFacts facts_;

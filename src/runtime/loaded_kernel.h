@@ -17,6 +17,7 @@ class LoadedKernel {
   /// A GPU is not touched until the first use.
   LoadedKernel(Kernel kernel, Device device);
 
+  const Kernel& kernel() const { return kernel_; }
   /// Why the device cannot run it, or nothing if it can.
   std::string_view refusal(Frame& frame) const;
   /// `arguments` are the launch's, and `work` is as for CpuKernel::launch.

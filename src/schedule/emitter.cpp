@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/findings.h"
+#include "schedule/non_finite.h"
 #include "schedule/scalar_ops.h"
 #include "support/overloaded.h"
 #include "symbolic/analysis.h"
@@ -138,11 +140,25 @@ void Emitter::store(int i, const fusion::Store& op) {
   const Value to = pointer(op.tensor, dtype, op.offset);
   const Value inside = in_bounds(varies_[i]);
   const Value mask = both(inside, truth(op.condition));
+  if (op.watch) watch(op, {to, stored, mask});
+  if (op.watch && op.watch->only) return;
   if (op.combine) {
     combine_into(to, stored, mask, *op.combine, dtype);
   } else {
     b().store(to, stored, mask);
   }
+}
+
+void Emitter::watch(const fusion::Store& op, Stored stored) {
+  stored.offsets = [&](tile::Builder& inner) {
+    Value offsets;
+    nested(inner, [&] { offsets = resize(index(op.offset), Scalar::I64); });
+    return offsets;
+  };
+  const int64_t bytes = op.watch->position * int64_t{sizeof(runtime::Finding)};
+  const Value finding = parameter({Argument::Kind::Pointer, op.watch->findings, bytes},
+                                  tile::pointer_to(Scalar::I64));
+  watch_store(b(), stored, finding, op.watch->ignores_infinity);
 }
 
 void Emitter::combine_into(Value to, Value terms, Value mask, ScalarOp op, DType dtype) {

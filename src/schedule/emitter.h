@@ -12,6 +12,8 @@
 
 namespace tilefuse::schedule {
 
+struct Stored;
+
 /// Writes a Nest's statements as tile ops, each when it is first asked for. A schedule derives from
 /// this, gives the indices their values, and says how memory is reached and how tiles are folded.
 class Emitter {
@@ -79,6 +81,7 @@ class Emitter {
   tile::Value apply(int statement, const fusion::Apply& op);
   tile::Value resolve(int statement, const fusion::Resolve& op);
   void store(int statement, const fusion::Store& op);
+  void watch(const fusion::Store& op, Stored stored);
   void require(int statement, tile::Value holds, const sym::Expr& where, ErrorKind kind,
                const std::string& message);
 

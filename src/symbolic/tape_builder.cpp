@@ -19,6 +19,15 @@ std::vector<Slot> TapeBuilder::slots(const Exprs& exprs) {
   return result;
 }
 
+std::vector<int64_t> TapeBuilder::hints() const {
+  std::vector<int64_t> values(tape_.size());
+  for (const auto& [expr, slot] : slots_) {
+    if (tape_[slot].kind == Instruction::Kind::Symbol) values[slot] = expr.hint();
+  }
+  evaluate(tape_, values);
+  return values;
+}
+
 Slot TapeBuilder::emit(const Expr& expr) {
   if (expr.constant()) return append({.constant = expr.offset()});
   if (const Atom* atom = expr.atom()) {

@@ -16,6 +16,8 @@ class TapeBuilder {
   Slot slot(const Expr& expr);
   std::vector<Slot> slots(const Exprs& exprs);
   const Tape& tape() const { return tape_; }
+  /// The tape's values when each symbol is its hint.
+  std::vector<int64_t> hints() const;
 
  private:
   Slot emit(const Expr& expr);

@@ -1,9 +1,14 @@
 """PyTorch's ambient settings, as the runtime reads them on each call."""
 
 from torch import _C, Tensor
+from torch.autograd import profiler
 
 TensorBase = _C.TensorBase
 autocast_is_on = _C._is_any_autocast_enabled
+no_autocast = _C._DisableAutocast
+# A look-up in this dict costs each call a tenth of what asking a function would.
+profiler_state = vars(profiler)
+PROFILER_FLAG = "_is_profiler_enabled"
 
 # From (reduced precision is allowed, splitting is allowed) to MatmulPrecision::Reduction.
 _REDUCTIONS = {(True, True): 0, (False, True): 1, (False, False): 2, (True, False): 2}

@@ -17,7 +17,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from tilefuse._torch_compat import weights
+from tilefuse._torch_compat import origins, weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
@@ -57,6 +57,7 @@ def trace_to_aten(
         context = torch._guards.TracingContext.try_get()
         if context is not None and context.fw_metadata is not None:
             context.fw_metadata.bw_donated_idxs = []
+        origins.name_inputs(graph, module)
         compiled = compile_aten(graph)
         # It takes one list and empties it, so that saved tensors are freed as soon as they can be.
         compiled._boxed_call = True  # type: ignore[attr-defined]
@@ -129,6 +130,12 @@ def schema_of(target: Any) -> Schema:
         or target.namespace not in ("aten", "prims")
         or torch.Tag.nondeterministic_seeded in target.tags,
     )
+
+
+def acts_outside(target: Any) -> bool:
+    """Whether running an op again would be noticed elsewhere: by other processes, or in print."""
+    name = schema_of(target).name
+    return "c10d" in name or name.endswith("with_effects")
 
 
 def computes_on_numbers(node: Node) -> bool:

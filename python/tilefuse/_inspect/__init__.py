@@ -1,0 +1,1 @@
+"""Ways to see inside a compiled graph: the NaN check, profiles, pages, dumps and reproducers."""

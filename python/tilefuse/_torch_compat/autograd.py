@@ -1,0 +1,33 @@
+"""Runs the backward of one call, and no more of the autograd graph than that call made."""
+
+from typing import Any
+
+import torch
+from torch.autograd.graph import GradientEdge
+from torch.utils._pytree import tree_leaves
+
+
+def mark() -> int:
+    """The nodes that this thread makes from now on are newer than this."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def differentiate(result: Any, since: int) -> None:
+    """Computes gradients and drops them, so no `.grad` changes."""
+
+    def is_new(node: Any) -> bool:
+        return bool(node is not None and node.next_functions and node._sequence_nr() >= since)
+
+    outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor) and is_new(x.grad_fn)]
+    pending: list[Any] = [x.grad_fn for x in outputs]
+    seen, edges = set(pending), {}
+    while pending:
+        for node, position in pending.pop().next_functions:
+            if node is not None and not is_new(node):
+                edges[node, position] = GradientEdge(node, position)
+            elif node is not None and node not in seen:
+                seen.add(node)
+                pending.append(node)
+    if edges:
+        seeds = [torch.ones_like(x) for x in outputs]
+        torch.autograd.grad(outputs, list(edges.values()), seeds, allow_unused=True)

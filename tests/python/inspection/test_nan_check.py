@@ -1,0 +1,413 @@
+"""The option `nan_check` finds the first NaN, says where it comes from, and cries no wolf."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from marks import line_of
+from torch import nn
+
+import tilefuse
+from tilefuse import _options
+from tilefuse._backend import compile_aten
+from tilefuse._torch_compat import tracing
+from tilefuse._triton_compat import cubin
+
+NAN, INF = math.nan, math.inf
+
+
+def checked(fn, mode=True, dynamic=False, **options):
+    options = {"nan_check": mode, **options}
+    return torch.compile(fn, backend="tilefuse", options=options, dynamic=dynamic)
+
+
+def scheduled(fn, dynamic=False, options=None, **settings):
+    resolved = _options.resolve({"nan_check": True, **(options or {})})
+
+    def backend(module, inputs):
+        return tracing.trace_to_aten(
+            module, inputs, lambda aten: compile_aten(aten, resolved, **settings)
+        )
+
+    torch.compiler.reset()
+    return torch.compile(fn, backend=backend, dynamic=dynamic)
+
+
+def message_of(fn, *args):
+    with pytest.raises(tilefuse.NonFiniteError) as caught:
+        fn(*args)
+    return str(caught.value)
+
+
+def with_values(x, places):
+    for index, value in places.items():
+        x[index] = value
+    return x
+
+
+@triton.jit
+def root_kernel(x, out, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + i, mask=i < n, other=-1.0)
+    root = tl.sqrt(value)  # root in the kernel
+    tl.store(out + i, root * 2, mask=i < n)
+
+
+def root(x, n=None, out=None):
+    out = torch.empty_like(x) if out is None else out
+    root_kernel[(triton.cdiv(x.numel(), 32),)](x, out, n or x.numel(), BLOCK=32)  # launch
+    return out
+
+
+def chain(x):
+    y = x + 1
+    y = y.log()  # log
+    return (y * 2).sin()
+
+
+def test_generated_kernel(device):
+    x = with_values(torch.rand(5, 70, device=device), {(3, 9): -2, (2, 66): -3})
+    message = message_of(checked(chain), x)
+    assert message.splitlines()[0] == (
+        "the step add_log_mul_sin wrote 2 NaNs to the result of aten.sin.default (float32[5, 70]),"
+        " first at index [2, 66]"
+    )
+    assert message.endswith(
+        f"the NaN is made by aten.log.default at {line_of('log')}:\n    y = y.log()  # log"
+    )
+
+
+@pytest.mark.parametrize("fuses", [True, False])
+def test_user_kernel(device, fuses):
+    x = with_values(torch.rand(3, 25, device=device), {(1, 20): -5})
+    compiled = checked(lambda x: root(x + 1).relu(), kernel_fusion=fuses)
+    message = message_of(compiled, x)
+    assert "root_kernel wrote 1 NaN" in message
+    assert "[3, 25]), first at index [1, 20]" in message
+    assert f"first seen in the kernel at {line_of('root in the kernel')}\n" in message
+    assert f"made by the kernel that is launched at {line_of('launch')}:" in message
+    torch.testing.assert_close(compiled(x.abs()), (x.abs() + 1).sqrt() * 2)
+
+
+def test_op_that_is_fused_into_a_user_kernel(device):
+    def fn(x):
+        return (root(x) - 1).acosh()  # epilogue
+
+    x = with_values(torch.full((40,), 4.0, device=device), {33: 0.25})
+    message = message_of(checked(fn), x)
+    assert "root_kernel wrote 1 NaN to the result of aten.acosh.default" in message
+    assert f"made by aten.acosh.default at {line_of('epilogue')}" in message
+
+
+@triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 64)], key=[])
+@triton.jit
+def softmax_kernel(x, out, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * n + i, mask=i < n, other=-float("inf"))
+    row = tl.where(i < n, tl.exp(row), row)
+    shifted = row - tl.max(row)  # infinity less itself
+    powers = tl.exp(shifted)
+    tl.store(out + tl.program_id(0) * n + i, powers / tl.sum(powers), mask=i < n)
+
+
+def test_tuning_trials_are_not_counted_and_blame_passes_reductions(device):
+    def fn(x):
+        out = torch.empty_like(x)
+        softmax_kernel[(x.shape[0],)](x, out, x.shape[1])
+        return out
+
+    message = message_of(checked(fn), with_values(torch.rand(4, 10, device=device), {(2, 3): 1e3}))
+    assert "10 NaNs to its argument out (float32[4, 10]), first at index [2, 0]" in message
+    assert f"in the kernel at {line_of('infinity less itself')}\n" in message
+
+
+class Distance(nn.Module):
+    def forward(self, x):
+        return (x * x).sum(-1).sqrt()  # norm
+
+
+def test_backward(device):
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), Distance()).to(device)
+    x = with_values(torch.rand(4, 8, device=device), {2: 0})
+    loss = checked(lambda x: model(x).sum())(x)
+    message = message_of(loss.backward)
+    assert message.startswith("in the backward pass, ")
+    assert (
+        f"aten.div.Tensor, in the gradient of the code at {line_of('norm')}, in model.1" in message
+    )
+
+
+def test_incoming_gradient(device):
+    y = checked(torch.sin)(torch.rand(4, device=device, requires_grad=True))
+    message = message_of(y.backward, with_values(torch.ones(4, device=device), {3: NAN}))
+    assert "the incoming gradient (float32[4]) holds 1 NaN, first at index [3]" in message
+
+
+def test_inputs_and_weights_have_their_names(device):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.Linear(4, 4)])
+
+        def forward(self, features):
+            return self.layers[0](features)
+
+    model = Net().to(device)
+    x = with_values(torch.rand(4, 3, device=device).t(), {(1, 2): INF, (2, 3): NAN})
+    assert message_of(checked(model), x) == (
+        "the input features (float32[3, 4]) holds 1 NaN and 1 infinity, first at index [1, 2]"
+    )
+    model.layers[0].weight.data[1, 0] = NAN
+    assert message_of(checked(model), x.nan_to_num(0, 0)).startswith("the input layers.0.weight ")
+
+
+def test_input_that_is_read_by_index_is_blamed_only_when_it_is_read(device):
+    table = with_values(torch.rand(6, 4, device=device), {(5, 1): NAN})
+    compiled = checked(lambda table, rows: table[rows] * 2)
+    compiled(table, torch.tensor([0, 4], device=device))
+    message = message_of(compiled, table, torch.tensor([0, 5], device=device))
+    assert "reads from the input table (float32[6, 4]), which holds 1 NaN" in message
+    assert "the NaN comes from the input table" in message
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_matmul_overflows(own):
+    a = with_values(torch.ones(20, 30), {(7, 0): 1e30})
+    b = with_values(torch.ones(30, 40), {(0, 11): 1e30})
+    message = message_of(scheduled(lambda a, b: (a @ b).relu(), own_matmuls=own), a, b)
+    assert "1 infinity" in message
+    assert "first at index [7, 11]" in message
+    assert "made by aten.mm.default" in message
+
+
+@torch.library.custom_op("nan_check_tests::reciprocal", mutates_args=())
+def reciprocal(x: torch.Tensor) -> torch.Tensor:
+    return 1 / x
+
+
+reciprocal.register_fake(torch.empty_like)
+
+
+def test_fallback_and_library_call(device):
+    x = torch.arange(-1.0, 3, device=device)
+    message = message_of(checked(lambda x: reciprocal(x).tanh()), x)
+    assert "1 infinity to the result of nan_check_tests.reciprocal.default" in message
+    big = torch.full((1, 2, 4, 4), 1e30, device=device)
+    assert "aten.convolution.default" in message_of(
+        checked(F.conv_transpose2d), big, big.transpose(0, 1)
+    )
+
+
+def test_only_nan_ignores_infinities(device):
+    def fn(x, keep):
+        masked = x.masked_fill(~keep, -INF)  # mask
+        return masked, masked.softmax(-1)  # softmax
+
+    x, keep = torch.rand(3, 4, device=device), torch.ones(3, 4, device=device).tril().bool()
+    assert "6 infinities" in message_of(checked(fn), x, keep)
+    torch.testing.assert_close(checked(fn, "nan")(x, keep), fn(x, keep))
+    message = message_of(checked(fn, "nan"), x, with_values(keep, {1: False}))
+    assert f"NaN is made by aten._softmax.default at {line_of('softmax')}" in message
+    assert f"infinity is made by aten.masked_fill.Scalar at {line_of('mask')}" in message
+
+
+def test_update_in_place_is_rerun_from_its_old_contents(device):
+    def fn(x):
+        x.sub_(1).sqrt_().add_(1)  # in place
+
+    x = torch.tensor([2.0, 0.5], device=device)
+    assert f"made by aten.sqrt.default at {line_of('in place')}" in message_of(checked(fn), x)
+    torch.testing.assert_close(x, torch.tensor([2, NAN], device=device), equal_nan=True)
+
+
+def test_graph_with_effects_is_not_rerun(device):
+    @triton.jit(debug=True)
+    def asserting(x):
+        tl.device_assert(tl.load(x) < 5, "small")
+        tl.store(x, tl.sqrt(tl.load(x)))
+
+    def fn(x):
+        y = x - 1
+        asserting[(1,)](y)
+        return y
+
+    assert "cannot be rerun" in message_of(checked(fn), torch.zeros(1, device=device))
+
+
+def test_rerun_leaves_the_random_generator_alone(device):
+    def next_number(mode):
+        torch.manual_seed(0)
+        try:
+            checked(lambda x: (F.dropout(x) - 5).log(), mode)(torch.rand(64, device=device))
+        except tilefuse.NonFiniteError as error:
+            assert "made by aten.log.default" in str(error)
+        return torch.rand(1, device=device)
+
+    assert next_number(True) == next_number(False)
+
+
+def test_values_that_a_kernel_discards_raise_nothing(device):
+    x = torch.randn(100, device=device)
+    checked(lambda x: torch.where(x > 0, x.log(), 0))(x)
+
+
+@pytest.fixture
+def poisoned():
+    """Fills new memory with NaN."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def partly_written(x):
+    return root(x, 10), root(x, 10).log()[:10]
+
+
+def assembled(x):
+    out = x.new_empty(3, 40)
+    out[0], out[1, :5] = x, 2
+    return out, (out * 2)[0]
+
+
+@pytest.mark.parametrize("fn", [partly_written, assembled])
+def test_memory_that_nothing_wrote(device, poisoned, fn):
+    assert torch.empty(1, device=device).isnan()
+    x = torch.rand(40, device=device)
+    torch.testing.assert_close(
+        checked(fn)(x)[1][:10], (x * 2 if fn is assembled else (x.sqrt() * 2).log())[:10]
+    )
+
+
+def into_argument(x, memory):
+    root(x, 10, out=memory)
+
+
+def overwritten(x, memory):
+    memory.copy_(x)
+
+
+def appended(x, memory):
+    memory[:10] = x[:10]
+    return memory[:10].sum()
+
+
+def indexed(x, memory):
+    memory[torch.arange(10, device=x.device)] = x[:10]
+
+
+def masked_load(x, memory):
+    memory[:10] = x[:10]
+    return root(memory, 10)[:10]
+
+
+@pytest.mark.parametrize("fn", [into_argument, overwritten, appended, indexed, masked_load])
+def test_arguments_that_nothing_has_written_yet(device, fn):
+    x = torch.rand(40, device=device)
+    checked(fn)(x, torch.full_like(x, NAN))
+
+
+def test_nan_that_replaces_garbage_is_found(device):
+    x = with_values(torch.rand(40, device=device), {7: -1})
+    message = message_of(checked(into_argument), x, torch.full_like(x, NAN))
+    assert "1 NaN to its argument out (float32[40]), first at index [7]" in message
+
+
+def test_value_that_is_assigned_beside_garbage_is_found(device):
+    def fn(x, memory):
+        memory[1, 5:15] = x * 1e30
+
+    x = with_values(torch.rand(10, device=device), {2: 1e30})
+    message = message_of(checked(fn), x, torch.full((2, 40), NAN, device=device))
+    assert "wrote 1 infinity to" in message
+    assert "first at index [1, 7]" in message
+    assert "made by aten.mul.Tensor" in message
+
+
+@pytest.mark.parametrize("dropout", [0, 0.5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_attention_masks_with_infinities_of_its_own(device, dtype, dropout):
+    q = torch.rand(2, 2, 20, 16, device=device, dtype=dtype, requires_grad=True)
+    keep = torch.ones(20, 20, device=device).tril().bool()
+    attend = checked(lambda q: F.scaled_dot_product_attention(q, q, q, keep, dropout))
+    attend(q).sum().backward()
+    assert q.grad.isfinite().all()
+
+
+def test_partial_results_of_a_reduction_are_not_the_users(device):
+    x = with_values(torch.zeros(1 << 18, device=device, dtype=torch.bool), {5: True})
+    assert checked(lambda x: torch.where(x, 1.0, -INF).amax())(x) == 1
+
+
+def test_bert_trains_under_autocast(device):
+    from transformers import BertConfig, BertForMaskedLM
+
+    config = BertConfig(
+        vocab_size=99,
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=64,
+    )
+    model = BertForMaskedLM(config).to(device).train()
+    optimizer = torch.optim.AdamW(model.parameters())
+    compiled = checked(model)
+    tokens = torch.randint(99, (2, 24), device=device)
+    padding = with_values(torch.ones_like(tokens), {(1, range(15, 24)): 0})
+    labels = tokens.masked_fill(padding == 0, -100)
+    losses = []
+    for _ in range(6):
+        with torch.autocast(device, torch.bfloat16):
+            losses.append(compiled(tokens, attention_mask=padding, labels=labels).loss)
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert losses[-1] < losses[0]
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["cpu_schedules", "gpu_schedules"])
+def logarithm(request):
+    return scheduled(lambda x: x.log(), dynamic=True, gpu_schedules=request.param)
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_count_and_first_index_are_those_of_eager(logarithm, data):
+    rows, columns = data.draw(st.sampled_from([(2, 3), (7, 300), (41, 257)]))
+    places = st.tuples(st.integers(0, rows - 1), st.integers(0, columns - 1))
+    values = data.draw(st.dictionaries(places, st.sampled_from([-1, 0]), min_size=1))
+    x = with_values(torch.ones(rows, columns, dtype=torch.bfloat16), values)
+    message, eager = message_of(logarithm, x), x.log()
+    for count, word in ((eager.isnan().sum(), "NaN"), (eager.isinf().sum(), "infinit")):
+        assert (f" {count} {word}" in message.splitlines()[0]) == (count > 0)
+    assert f"first at index {(~eager.isfinite()).nonzero()[0].tolist()}" in message
+
+
+def test_triton_compiles_the_checks(tmp_path):
+    def fn(x, w):
+        return root(x.log().softmax(-1) @ w).cumsum(0).t().contiguous()
+
+    compiled = scheduled(fn, options={"dump": tmp_path}, gpu_schedules=True)
+    compiled(torch.rand(33, 70), torch.rand(70, 50))
+    texts = [path.read_text() for path in tmp_path.glob("*/*-kernel-*.txt")]
+    assert sum("tt.atomic_rmw" in text for text in texts) >= 5
+    requests = [cubin.Request(text, architecture=90) for text in texts]
+    assert all(code.cubin for code in cubin.compile_all(requests))
+
+
+def test_it_adds_nothing_when_it_is_off():
+    x = torch.rand(4)
+    names = [step.name for step in tilefuse.explain(chain, x, options={"nan_check": True}).steps]
+    assert names == ["nan_check", "nan_check", "add_log_mul_sin"]
+    assert [step.name for step in tilefuse.explain(chain, x).steps] == ["add_log_mul_sin"]
+
+
+def test_option_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TILEFUSE_NAN_CHECK", "NaN")
+    assert _options.resolve(None).nan_check == "nan"
+    with pytest.raises(ValueError, match=r"'nan_check' must be one of .*, nan, not 'inf'"):
+        _options.resolve({"nan_check": "inf"})
