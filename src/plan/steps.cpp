@@ -52,7 +52,11 @@ class StepMaker {
             [](graph::Uninitialized) {},
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {
-              if (add_generated_attention(b_, node, step)) return;
+              // The library's backward computes the scores again. Their rounding errors cancel only
+              // against the sums of its own forward.
+              const auto* sums = std::get_if<View>(&node.results.back());
+              const bool trains = sums != nullptr && read_[sums->tensor];
+              if (!trains && add_generated_attention(b_, node, step)) return;
               const bool is_library = graph::is_library_op(b_.graph().source_ops[node.source]);
               finish(op.draws_seed ? StepKind::Generated
                      : is_library  ? StepKind::Library

@@ -1,5 +1,6 @@
 """Compares calls of ops with eager's. Dynamo is left out, and many calls share a graph."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -36,6 +37,16 @@ def _widen(value):
     return whole.double().clone().as_strided(value.shape, value.stride(), value.storage_offset())
 
 
+@contextlib.contextmanager
+def _in_float64():
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
 def _tensors(values):
     return [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor)]
 
@@ -70,7 +81,9 @@ class Call:
         self.eager = self._run_eagerly(_copy, self._leaves)
         try:
             widened = [_widen(v) if isinstance(v, torch.dtype) else v for v in self._leaves]
-            self.exact = self._run_eagerly(_widen, widened)
+            # For the floats that are computed from integers.
+            with _in_float64():
+                self.exact = self._run_eagerly(_widen, widened)
         except (RuntimeError, TypeError, ValueError):
             self.exact = self.eager
 

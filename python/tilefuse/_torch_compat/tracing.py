@@ -40,9 +40,22 @@ _COPIES = {
 _SATURATES = not torch.tensor(1e9, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 
+def _correct_attention_sums(joint: GraphModule) -> None:
+    """PyTorch 2.11 traces them as float32, also where the CPU's kernel gives float64."""
+    attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+    for node in joint.graph.find_nodes(op="call_function", target=attention):
+        result, sums = node.meta["val"]
+        if (result.dtype, sums.dtype) == (torch.float64, torch.float32):
+            node.meta["val"] = result, sums.double()
+            for user in node.users:
+                if user.args[1] == 1:
+                    user.meta["val"] = node.meta["val"][1]
+
+
 def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
     """Cuts a graph into its forward and its backward pass."""
     seed_recomputed_dropout(joint)
+    _correct_attention_sums(joint)
     with knowing_what_fuses():
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
