@@ -31,6 +31,18 @@ DType promote(DType a, DType b) {
   return is_float(a) ? DType::F32 : DType::I16;  // float16 with bfloat16, or int8 with uint8
 }
 
+// `x` on the device that the builder is making tensors for.
+Val transfer(const Val& x, bool non_blocking) {
+  Builder& b = *x.builder;
+  const Layout layout = dense(x.dtype(), x.sizes(), likely_order(x.layout()));
+  LibraryCall copy{.op = "aten::copy", .overload = ""};
+  copy.arguments = {{0}, {1}, {Scalar{non_blocking ? 1 : 0, Scalar::Type::Bool}}};
+  const Val model = b.uninitialized(layout);
+  Val moved = b.add_tensor(layout);
+  b.add_node({std::move(copy), {model.view, x.view}, {moved.view}});
+  return moved;
+}
+
 }  // namespace
 
 const Value* Arg::value() const {
@@ -64,8 +76,11 @@ Val Arg::tensor() const {
   Val x = tensor_in_place();
   if (x.device() == call_->device()) return x;
   // Eager lets a CPU tensor of rank 0 stand in for a number on any device.
-  decline_if(x.rank() != 0 || !x.device().is_cpu(), "its tensors are on different devices");
-  return b.scalar(b.read_scalar(x), x.dtype());
+  if (x.rank() == 0 && x.device().is_cpu()) {
+    return b.scalar(b.read_scalar(x), x.dtype());
+  }
+  // A kernel on the CPU would not wait for a copy that did not block.
+  return transfer(x, x.device().is_cpu() && (*call_)["non_blocking"].is(1));
 }
 
 Val Arg::to(DType dtype) const {

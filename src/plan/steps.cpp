@@ -57,7 +57,8 @@ class StepMaker {
               const auto* sums = std::get_if<View>(&node.results.back());
               const bool trains = sums != nullptr && read_[sums->tensor];
               if (!trains && add_generated_attention(b_, node, step)) return;
-              const bool is_library = graph::is_library_op(b_.graph().source_ops[node.source]);
+              const bool is_library =
+                  graph::direct_fallback(b_.graph().source_ops[node.source]) == nullptr;
               finish(op.draws_seed ? StepKind::Generated
                      : is_library  ? StepKind::Library
                                    : StepKind::Fallback,

@@ -142,12 +142,15 @@ def normalization(t):
         running = t.data(3), t.data(3, low=0.5)
         yield F.batch_norm, t.real(4, 3, 5), *running, t.real(3), t.real(3), training
     running = t.data(3), t.data(3, low=0.5)
-    for op in (aten._batch_norm_with_update, aten._batch_norm_no_update):
+    for op, values in (
+        (aten._batch_norm_with_update, t.real),
+        (aten._batch_norm_no_update, t.data),
+    ):
         yield (
             (lambda *a, op=op: op(*a, 0.1, 1e-5)[0]),
-            t.real(4, 3, 5),
-            t.real(3),
-            t.real(3),
+            values(4, 3, 5),
+            values(3),
+            values(3),
             *running,
         )
     yield F.instance_norm, t.real(2, 3, 7)

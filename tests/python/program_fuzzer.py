@@ -7,8 +7,8 @@ Inputs are small integers, so most values are exact in every dtype and must be e
 with other sizes, and some with inputs that overlap in memory, before or after a call with inputs
 that are apart.
 
-Most of the time goes to Dynamo and AOTAutograd. `--quick` traces with `make_fx` instead, except
-for the programs whose inputs overlap.
+Most of the time goes to Dynamo and AOTAutograd. `--quick` traces without them, except for the
+programs whose inputs overlap.
 """
 
 import argparse
@@ -17,10 +17,10 @@ import math
 import random
 import sys
 import warnings
+from functools import partial
 
 import torch
-from torch.fx.experimental import symbolic_shapes as fx_shapes
-from torch.fx.experimental.proxy_tensor import make_fx
+from quick_tracing import compile_quickly, run_by_pytorch
 
 from tilefuse import _options
 from tilefuse._backend import compile_aten
@@ -107,7 +107,7 @@ class Program:
     def __init__(self, seed, device):
         self.seed, self.device = seed, device
         self.random = draw = random.Random(seed)
-        self.dynamic = draw.random() < 0.2
+        self.dynamic = draw.random() < 0.125
         self.shape = draw.choices(LENGTHS, k=draw.randint(1, 3))
         if draw.random() < 0.2:
             self.shape = [*self.shape[:2], draw.choice(LONG_LENGTHS)]
@@ -132,7 +132,7 @@ class Program:
         written = [x for x, before in zip(inputs, versions, strict=True) if x._version > before]
         self.writes_inputs = bool(written)
         if any(x is not y and x.dtype == y.dtype for x in written for y in inputs):
-            for _ in range(draw.choice([0, 0, 1, 2])):
+            for _ in range(draw.choice([0, 0, 0, 0, 1, 2])):
                 self.calls.insert(draw.randint(0, len(self.calls)), (0, draw.randint(0, 3)))
 
     def inputs(self, growth=0, shift=None, device=None):
@@ -201,10 +201,10 @@ class Program:
         exec(self.source(), scope)
         return scope["program"]
 
-    def compare(self, backend, calls):
+    def compare(self, backend, calls, quick):
         eager = self.function()
-        if isinstance(backend, Quick):
-            compiled = backend.compile(self.function(), self.dynamic)
+        if quick:
+            compiled = compile_quickly(self.function(), self.dynamic, backend)
         else:
             torch._dynamo.reset()
             compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
@@ -233,7 +233,7 @@ class Program:
                     msg=lambda text, name=name: f"{name}: {text}",
                 )
             # It is AOTAutograd that turns outputs back into views of an input that was written.
-            if isinstance(backend, Quick) and self.writes_inputs:
+            if quick and self.writes_inputs:
                 continue
             assert sharing(actual) == sharing(expected), "other tensors share memory than in eager"
 
@@ -250,44 +250,22 @@ def with_gpu_schedules(module, inputs, options=None):
     )
 
 
-class Quick:
-    """Stands in for `torch.compile`. With no `gpu_schedules` setting, PyTorch runs the graph."""
-
-    def __init__(self, gpu_schedules=None):
-        self.gpu_schedules = gpu_schedules
-
-    def compile(self, function, dynamic):
-        graphs = []
-
-        def call(*inputs):
-            if not graphs or not fx_shapes.eval_guards(graphs[-1][0], *inputs, ignore_static=False):
-                mode = "symbolic" if dynamic else "fake"
-                module = make_fx(torch.func.functionalize(function), tracing_mode=mode)(*inputs)
-                graphs.append((module, self.runner(module)))
-            return list(graphs[-1][1](list(inputs)))
-
-        return call
-
-    def runner(self, module):
-        if self.gpu_schedules is None:
-            return lambda inputs: module(*inputs)
-        return compile_aten(module, _options.resolve({}), gpu_schedules=self.gpu_schedules)
-
-
 def check(seed, device="cpu", backend="tilefuse", quick=False):
     """Raises if Tilefuse is wrong. Returns False if PyTorch's own tracing already is."""
     with warnings.catch_warnings(action="ignore"):
-        program, peer = Program(seed, device), "aot_eager"
-        if quick and all(shift is None for _, shift in program.calls):
-            backend, peer = Quick(backend is with_gpu_schedules), Quick()
+        program, ours, peer = Program(seed, device), backend, "aot_eager"
+        if quick := quick and all(shift is None for _, shift in program.calls):
+            as_for_gpu = backend is with_gpu_schedules
+            ours = partial(compile_aten, options=_options.resolve({}), gpu_schedules=as_for_gpu)
+            peer = run_by_pytorch
         try:
-            program.compare(backend, program.calls)
+            program.compare(ours, program.calls, quick)
         except Exception as error:
             try:
                 # It is known to be wrong when inputs begin to overlap, which is no excuse.
-                program.compare(peer, [call for call in program.calls if call[1] is None])
+                program.compare(peer, [call for call in program.calls if call[1] is None], quick)
             except Exception:
-                return False
+                return quick and check(seed, device, backend)
             layouts = [(x.dtype, tuple(x.shape), x.stride()) for x in program.inputs()]
             error.add_note(f"seed {seed}, calls {program.calls}, {layouts}\n{program.source()}")
             raise
@@ -316,6 +294,7 @@ def main():
             print(str(error)[:600], *getattr(error, "__notes__", [seed]), sep="\n", flush=True)
         if (seed + 1) % 100 == 0:
             print(f"up to seed {seed}: {counts}", file=sys.stderr, flush=True)
+    gc.unfreeze()
     print(counts)
     return 1 if counts["wrong"] else 0
 

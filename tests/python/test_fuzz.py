@@ -15,6 +15,10 @@ def test_programs_agree_with_eager(first, device):
     assert sum(checked) >= BATCH - 2
 
 
+def test_programs_traced_without_dynamo_agree_with_eager(device):
+    assert sum(check(seed, device, quick=True) for seed in range(300, 400)) >= 98
+
+
 @pytest.mark.parametrize("first", range(200, 250, BATCH))
 def test_gpu_schedules_agree_with_eager_on_the_cpu(first):
     checked = [check(seed, backend=with_gpu_schedules) for seed in range(first, first + BATCH)]

@@ -4,6 +4,8 @@ import pytest
 import torch
 import transformers as hf
 
+from tilefuse._report import recording
+
 
 def relative_error(got, want):
     return ((got - want).norm() / want.norm()).item()
@@ -42,9 +44,9 @@ TEXT = {
 }
 
 
-def text(labels=True):
+def text():
     ids = torch.randint(3, 99, (2, 11))
-    return {"input_ids": ids, "labels": ids.roll(1)} if labels else {"input_ids": ids}
+    return {"input_ids": ids, "labels": ids.roll(1)}
 
 
 def images():
@@ -110,14 +112,33 @@ def test_outputs_and_gradients(name, device, monkeypatch):
         gradients = torch.autograd.grad(output.loss, weights, materialize_grads=True)
         return output.logits, torch.cat([gradient.flatten() for gradient in gradients])
 
-    for got, want in zip(run(torch.compile(model, backend="tilefuse")), run(model), strict=True):
+    steps = []
+    monkeypatch.setattr(recording, "steps", steps)
+    with torch.autograd.set_multithreading_enabled(False):  # Steps are recorded by thread.
+        results = run(torch.compile(model, backend="tilefuse"))
+    for got, want in zip(results, run(model), strict=True):
         assert relative_error(got, want) < 1e-4
+    fallbacks = {op.split(".")[1] for step in steps if step[1] == "fallback" for op in step[2]}
+    assert steps
+    assert fallbacks <= ({"topk", "sort"} if name == "mixture of experts" else set())
 
 
-def test_generate_gives_eagers_tokens(device):
-    model = llama().to(device).eval()
-    prompt = text(labels=False)["input_ids"].to(device)
+@pytest.mark.parametrize(
+    "name, cache",
+    [("llama", None), ("gpt2", "static"), ("mixture of experts", None), ("whisper", None)],
+)
+def test_generate_gives_eagers_tokens(name, cache, device):
+    make_model, make_inputs = MODELS[name]
+    model = make_model().to(device).eval()
+    for weight in model.parameters():
+        if weight.dim() > 1:  # With the usual small weights, every token would be the same.
+            torch.nn.init.normal_(weight, std=0.3)
+    prompt = next(iter(make_inputs().values())).to(device)
     settings = {"max_new_tokens": 6, "min_new_tokens": 6, "do_sample": False}
+    settings |= {"cache_implementation": cache, "disable_compile": True, "pad_token_id": 1}
+    settings |= {"begin_suppress_tokens": [1]} if name == "whisper" else {}
     expected = model.generate(prompt, **settings)
-    model.forward = torch.compile(model.forward, backend="tilefuse", options={"strict": True})
+    assert len(expected[:, -5:].unique()) > 2
+    options = {"strict": name != "mixture of experts"}
+    model.forward = torch.compile(model.forward, backend="tilefuse", options=options)
     assert model.generate(prompt, **settings).tolist() == expected.tolist()

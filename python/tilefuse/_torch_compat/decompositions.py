@@ -83,7 +83,9 @@ def _encoder_layer(
 
     def feed_forward(y: Tensor) -> Any:
         hidden = F.linear(y, up_weight, up_bias)
-        return F.linear(F.gelu(hidden) if use_gelu else hidden.relu(), down_weight, down_bias)
+        form = "tanh" if y.is_cuda else "none"  # Eager takes cuBLAS's, which is approximate.
+        active = F.gelu(hidden, approximate=form) if use_gelu else hidden.relu()
+        return F.linear(active, down_weight, down_bias)
 
     for block, scale, shift in ((attend, scale_1, shift_1), (feed_forward, scale_2, shift_2)):
         if norm_first:

@@ -40,6 +40,9 @@ constexpr auto kLibraryFamilies = std::to_array<std::string_view>({
     "aten._int_mm.",
     "aten._scaled_mm",
     "aten._grouped_mm.",
+    "aten._scaled_grouped_mm",
+    // The same matmuls, as `transformers` calls them for the dtypes that PyTorch cannot trace.
+    "transformers.grouped_mm_fallback",
     "aten.convolution",
     "aten._convolution.",
     "aten._scaled_dot_product_",
