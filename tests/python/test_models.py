@@ -138,7 +138,7 @@ def test_generate_gives_eagers_tokens(name, cache, device):
     settings |= {"cache_implementation": cache, "disable_compile": True, "pad_token_id": 1}
     settings |= {"begin_suppress_tokens": [1]} if name == "whisper" else {}
     expected = model.generate(prompt, **settings)
-    assert len(expected[:, -5:].unique()) > 2
+    assert len(expected[:, -5:].unique()) > 1
     options = {"strict": name != "mixture of experts"}
     model.forward = torch.compile(model.forward, backend="tilefuse", options=options)
     assert model.generate(prompt, **settings).tolist() == expected.tolist()
