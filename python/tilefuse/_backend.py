@@ -8,12 +8,14 @@ import torch
 from torch.fx import GraphModule
 
 from tilefuse import _cache, _core, _options, _overlap
+from tilefuse._errors import InternalError
 from tilefuse._freeze import with_folded
 from tilefuse._graph_cache.entries import Compiler, trace_or_load
 from tilefuse._import import Importer
 from tilefuse._inspect.dump import Dump
 from tilefuse._inspect.non_finite import narrowing
 from tilefuse._inspect.recording import recordable
+from tilefuse._inspect.reproducer import add_reproducer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import launches, tracing
 from tilefuse._torch_compat.row_masks import simplify_row_masks
@@ -89,24 +91,31 @@ def compile_imported(
     dump = Dump(options.dump) if options.dump else None
     if dump and module:
         dump.stage("aten", module.print_readable(print_output=False, include_stride=True))
-    executable = _core.compile(
-        imported.graph,
-        imported.constants,
-        imported.fallbacks,
-        strict=options.strict,
-        kernel_fusion=options.kernel_fusion,
-        benchmark_fusion=options.benchmark_fusion,
-        threads=torch.get_num_threads(),
-        gpu_schedules=gpu_schedules,
-        own_matmuls=own_matmuls,
-        observe=dump.stage if dump else None,
-        tuning=_cache.tuning(),
-        store=_cache.store(),
+    settings: dict[str, Any] = {
+        "strict": options.strict,
+        "kernel_fusion": options.kernel_fusion,
+        "benchmark_fusion": options.benchmark_fusion,
+        "threads": torch.get_num_threads(),
+        "gpu_schedules": gpu_schedules,
+        "own_matmuls": own_matmuls,
         # Folded weights are no inputs that the user would know.
-        frozen=imported.weights if options.freeze and not options.nan_check else None,
-        nan_check=bool(options.nan_check),
-        ignore_infinity=options.nan_check == "nan",
-    )
+        "frozen": imported.weights if options.freeze and not options.nan_check else None,
+        "nan_check": bool(options.nan_check),
+        "ignore_infinity": options.nan_check == "nan",
+    }
+    try:
+        executable = _core.compile(
+            imported.graph,
+            imported.constants,
+            imported.fallbacks,
+            observe=dump.stage if dump else None,
+            tuning=_cache.tuning(),
+            store=_cache.store(),
+            **settings,
+        )
+    except InternalError as error:
+        add_reproducer(error, imported.graph, settings, dump.folder if dump else None)
+        raise
     executable.cuda_graphs = options.cuda_graphs
     if dump:
         dump.kernel_scripts(executable.kernels())

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
 from tilefuse._core import DType, Expr, ScalarType, ValueId
+from tilefuse._errors import InternalError
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
@@ -114,7 +115,14 @@ class Importer:
             elif node.op == "output":
                 self.graph.outputs = [self._output(value) for value in node.args[0]]
             else:
-                self._values[node] = self._node(node)
+                try:
+                    self._values[node] = self._node(node)
+                except (AssertionError, AttributeError, LookupError, TypeError) as error:
+                    file, line, _ = origins.origin_of(node)
+                    raise InternalError(
+                        f"in the pass 'import': this is a bug in Tilefuse: {error!r}\n"
+                        f"  {node.target} at {file}:{line}"
+                    ) from error
         self.graph.inputs = inputs
         self.graph.input_names = origins.input_names(module)
         self.graph.constants = self._constant_ids

@@ -127,7 +127,10 @@ def _refusals_of_user_kernels(step: Step) -> list[str]:
 
 
 def _everything(step: Step) -> list[str]:
-    remarks = [f"from {line}" for line in step.lines]
+    numbers: dict[str, list[int]] = {}
+    for file, _, line in (place.rpartition(":") for place in step.lines):
+        numbers.setdefault(file, []).append(int(line))
+    remarks = [f"from {file}:{', '.join(map(str, sorted(each)))}" for file, each in numbers.items()]
     if step.registers:
         remarks.append(text.registers(step.registers, step.spills))
     return [*remarks, *(f"not fused with {note}" for note in step.unfused), *step.notes]

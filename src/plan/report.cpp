@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/lowerings/lowerings.h"
 #include "plan/costs.h"
 #include "plan/steps.h"
 #include "plan/traffic.h"
@@ -33,16 +34,17 @@ std::string refusal_for(const graph::Graph& graph, const fusion::Task& task, Ten
   return is_root ? task.refusal : "";
 }
 
-std::string why_a_call_is_apart(const graph::Node& node) {
-  const auto* fallback = std::get_if<graph::Fallback>(&node.op);
-  return fallback != nullptr && !fallback->is_library ? "PyTorch runs it"
-                                                      : "it is a library call or a kernel like one";
+std::string why_a_call_is_apart(const graph::Graph& graph, const Task& task) {
+  const graph::Node& node = node_of(graph, task);
+  if (std::holds_alternative<graph::Matmul>(node.op)) return "a library runs it";
+  return graph::is_library_op(graph.source_ops[node.source]) ? "it is a kernel of its own"
+                                                             : "PyTorch runs it";
 }
 
 std::string why_apart(const graph::Graph& graph, const Task& writer, const Task& reader,
                       TensorId memory) {
-  if (!reader.work.nest) return why_a_call_is_apart(node_of(graph, reader));
-  if (!writer.work.nest) return why_a_call_is_apart(node_of(graph, writer));
+  if (!reader.work.nest) return why_a_call_is_apart(graph, reader);
+  if (!writer.work.nest) return why_a_call_is_apart(graph, writer);
   if (!is_loops(graph, reader)) return "a matmul takes its operands from memory";
   if (!is_loops(graph, writer)) {
     return reader.work.nest->extent(/*reduced=*/true) != 1

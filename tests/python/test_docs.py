@@ -22,6 +22,20 @@ def test_explain_example():
     assert (failed, attempted) == (0, 3)
 
 
+def test_debugging_examples(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/debugging.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    Path("model.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    runpy.run_path("model.py")
+    shown = re.findall(r"```text\n(.*?)```", page, re.S)
+    printed = capsys.readouterr().out
+    assert len(shown) == 4
+    assert doctest.OutputChecker().check_output("...".join(shown), printed, doctest.ELLIPSIS), (
+        printed
+    )
+    assert Path("plan.html").read_text().startswith("<!doctype html>")
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
 )

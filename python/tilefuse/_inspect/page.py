@@ -5,6 +5,7 @@ import hashlib
 import html
 import linecache
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -138,6 +139,13 @@ def _header(
     return tag("header", tag("h1", name), figures, legend)
 
 
+def _owner(*rows: _Row) -> Markup:
+    """The last name in the path of the module that the steps end in, if they share one."""
+    paths = (next((o[2] for o in reversed(row.facts.origins) if o[2]), "") for row in rows)
+    name, *others = {re.sub(r"^.*\.(?=\D)", "", path) for path in paths}
+    return tag("small", "" if others else name)
+
+
 def _bar(fraction: float) -> Markup:
     return tag("span", tag("span", style=f"width:{fraction:.2%}"), class_="bar")
 
@@ -157,7 +165,12 @@ def _chart(rows: Sequence[_Row], groups: Sequence[list[_Row]]) -> Markup:
     bars = [
         tag(
             "button",
-            tag("span", group[0].facts.name, f" x{len(group)}" if group[1:] else ""),
+            tag(
+                "span",
+                group[0].facts.name,
+                f" x{len(group)}" if group[1:] else "",
+                _owner(*group),
+            ),
             _bar(_seconds(group) / _seconds(groups[0])),
             tag("span", text.duration(_seconds(group))),
             tag("span", f"{_seconds(group) / total:.0%}"),
@@ -201,6 +214,7 @@ def _graph(title: str, rows: Sequence[_Row], longest: float) -> Markup:
             tag(
                 "span",
                 [tag("i", op) for op in text.op_counts(row.facts.ops) or [row.facts.name]],
+                _owner(row),
                 class_="ops",
             ),
             [_bar(row.seconds / longest), tag("span", text.duration(row.seconds))]
@@ -227,13 +241,14 @@ def _source(step: StepFacts) -> list[Markup]:
     for file, lines in marked.items():
         reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
         shown = sorted({line + k for line in lines for k in reach})
+        dedented = textwrap.dedent("\n".join(linecache.getline(file, n).rstrip() for n in shown))
         code = [
             tag(
                 "mark" if line in lines else "span",
-                f"{line:>4}  {linecache.getline(file, line).rstrip()}",
+                f"{line:>4}  {content}",
                 class_="" if line - 1 in shown else "resumed",
             )
-            for line in shown
+            for line, content in zip(shown, dedented.split("\n"), strict=True)
             if line in lines or linecache.getline(file, line)
         ]
         parts += [tag("h4", file.rpartition("/")[2], title=file), tag("pre", code, class_="source")]
@@ -255,9 +270,10 @@ def _panel(group: Sequence[_Row], is_shown: bool) -> Markup:
     if step.registers:
         facts.append(text.registers(step.registers, step.spills))
     remarks = [*(f"Not fused with {note}" for note in step.unfused), *step.notes]
+    kernel = re.sub(r'loc\("[^"]*/', 'loc("', step.kernel)
     code = [
         [tag("h4", title), tag("pre", listing)]
-        for title, listing in (("Loops", step.loops), ("Tile IR", step.kernel))
+        for title, listing in (("Loops", step.loops), ("Tile IR", kernel))
         if listing
     ] or [[tag("h4", "Calls"), tag("pre", "\n".join(step.ops))]]
     return tag(

@@ -11,6 +11,7 @@ from tilefuse._inspect.rerun import unseen_rerun
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 25
 _SECONDS_PER_GRAPH = 0.5
+_TICK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -81,34 +82,46 @@ def _time_steps(call: GraphCall) -> list[float]:
     finally:
         for position, tensor in written.items():
             tensor.copy_(afterwards[position])
-    return [statistics.median(each[step.index] for each in runs) for step in call.steps]
+    return [max(statistics.median(each[step.index] for each in runs), _TICK) for step in call.steps]
 
 
 def communicates(call: GraphCall) -> bool:
     return any("c10d" in op for step in call.steps for op in step.ops)
 
 
-def _timing(step: StepFacts, seconds: float, measured: dict[str, float]) -> Timing:
-    seconds = max(seconds, 1e-9)
-    bandwidth = limits.bandwidth(step.device)
-    measured[f"GB/s on {step.device}"] = bandwidth / 1e9
-    least = step.bytes / bandwidth
-    if step.flops:
-        arithmetic = limits.arithmetic(step.device, step.dtype)
-        measured[f"GFLOP/s of {step.dtype} on {step.device}"] = arithmetic / 1e9
-        least = max(least, step.flops / arithmetic)
-    return Timing(step.name, seconds, step.bytes, step.flops, least / seconds)
+def _limits(timed: Sequence[tuple[StepFacts, float]]) -> dict[str, float]:
+    found = {}
+    for step, seconds in timed:
+        found[_bandwidth_name(step)] = limits.bandwidth(step.device) / 1e9
+        if step.flops:
+            name = _arithmetic_name(step)
+            # A matmul does all the work that is counted, so its rate shows what is possible.
+            is_matmul = any("mm." in op for op in step.ops)
+            own = step.flops / seconds if is_matmul else 0
+            rate = max(limits.arithmetic(step.device, step.dtype), own) / 1e9
+            found[name] = max(found.get(name, 0), rate)
+    return found
+
+
+def _bandwidth_name(step: StepFacts) -> str:
+    return f"GB/s on {step.device}"
+
+
+def _arithmetic_name(step: StepFacts) -> str:
+    return f"GFLOP/s of {step.dtype} on {step.device}"
 
 
 def profile(forward: Sequence[GraphCall], backward: Sequence[GraphCall]) -> Profile:
-    measured: dict[str, float] = {}
+    calls = [*forward, *backward]
+    with unseen_rerun(value for call in calls for value in call.inputs):
+        timed = [pair for call in calls for pair in zip(call.steps, _time_steps(call), strict=True)]
+        measured = _limits(timed)
 
-    def timings(calls: Sequence[GraphCall]) -> list[Timing]:
-        found = []
-        for call in calls:
-            with unseen_rerun(call.inputs):
-                pairs = zip(call.steps, _time_steps(call), strict=True)
-                found += [_timing(step, seconds, measured) for step, seconds in pairs]
-        return found
-
-    return Profile(timings(forward), timings(backward), measured)
+    timings = []
+    for step, seconds in timed:
+        least = step.bytes / measured[_bandwidth_name(step)]
+        if step.flops:
+            least = max(least, step.flops / measured[_arithmetic_name(step)])
+        timings.append(Timing(step.name, seconds, step.bytes, step.flops, least / 1e9 / seconds))
+    count = sum(len(call.steps) for call in forward)
+    return Profile(timings[:count], timings[count:], measured)
