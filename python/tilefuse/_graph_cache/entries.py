@@ -65,7 +65,7 @@ def trace_or_load(
         entry = place.load()
     if entry is not None:
         _log.info("A graph was loaded.")
-        return _function_of(entry, compile_imported), entry.facts
+        return _function_of(entry, module, compile_imported), entry.facts
 
     compiler = _Importing(compile_imported)
     with wrappers.watch() as seen:
@@ -167,11 +167,13 @@ def _fingerprints(records: dict[int, Any]) -> list[bytes]:
     return [record.site.fingerprint() for record in records.values()]
 
 
-def _function_of(entry: _Entry[Any], compile_imported: Callable[[Importer], Compiled]) -> Function:
+def _function_of(
+    entry: _Entry[Any], module: GraphModule, compile_imported: Callable[[Importer], Compiled]
+) -> Function:
     forward = compile_imported(entry.forward)
     if entry.backward is None or entry.backward_nodes is None:
-        return entry.wrappers.around(forward)
+        return entry.wrappers.around(module, forward)
     backward = functools.cache(functools.partial(compile_imported, entry.backward))
     return entry.wrappers.around(
-        forward, lambda arguments: backward()(arguments), entry.backward_nodes.build
+        module, forward, lambda arguments: backward()(arguments), entry.backward_nodes.build
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import hashlib
+import operator
 import struct
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -37,6 +38,7 @@ class Key:
         """The user's objects that the key names. An entry refers to them by their positions."""
         self._digest = hashlib.sha256()
         self._targets: dict[Any, str] = {}
+        self._held = set(map(id, trace_inputs.tensors_of(module).values()))
         self._add(options)
         self._add([triton.__version__, _core.describe_host_cpu(), trace_inputs.settings()])
         self._add(guards.known)
@@ -54,7 +56,9 @@ class Key:
         for node in module.graph.nodes:
             target, args = node.target, node.args
             if node.op in ("get_attr", "call_module"):
-                self._add_graph(getattr(module, str(target)))
+                attribute = operator.attrgetter(str(target))(module)
+                if id(attribute) not in self._held:
+                    self._add_graph(attribute)
             elif target is kernel_ops.MUTATING:
                 args = (kernel_ops.record_of(args[0]), *args[1:])
             elif node.op in ("call_function", "call_method"):

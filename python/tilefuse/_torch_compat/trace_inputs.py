@@ -15,6 +15,8 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 
+from tilefuse._torch_compat import origins
+
 
 class UncacheableError(Exception):
     """Says why the trace of a graph cannot be kept for another process, or taken from one."""
@@ -50,17 +52,15 @@ _NOT_SWITCHES = ("reserve_space", "tf32")
 
 def _is_covered(function: Any) -> bool:
     """Whether versions settle what it does. A function of the user's may have taken its name."""
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
     if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
         return function.__objclass__ is torch._C.TensorBase
-    if isinstance(function, types.FunctionType) and not function.__closure__:
-        if Path(function.__code__.co_filename).is_relative_to(Path(__file__).parent):
-            return True  # One of our own rewrites has put it there.
-    if module is None or module.__name__ not in _MODULES:
-        return False
+    is_listed = getattr(function, "__module__", None) in _MODULES
     if isinstance(function, types.FunctionType):
-        return Path(function.__code__.co_filename).is_relative_to(_PACKAGE)
-    return isinstance(function, types.BuiltinFunctionType) or function in (torch.Size, slice)
+        file = Path(function.__code__.co_filename)
+        is_our_rewrite = file.is_relative_to(Path(__file__).parent) and not function.__closure__
+        return is_our_rewrite or (is_listed and file.is_relative_to(_PACKAGE))
+    is_builtin = isinstance(function, types.BuiltinFunctionType) or function in (torch.Size, slice)
+    return is_listed and is_builtin
 
 
 def name_of(target: Any) -> str:
@@ -81,21 +81,32 @@ def name_of(target: Any) -> str:
 
 
 def notes_of(node: Node) -> dict[str, Any]:
-    return {name: note for name, note in node.meta.items() if name not in _IDLE_NOTES}
+    notes = {name: note for name, note in node.meta.items() if name not in _IDLE_NOTES}
+    return notes | {"origin": origins.origin_of(node)}
 
 
 def check_module(module: GraphModule) -> None:
     if unknown := module.meta.keys() - _IDLE_MODULE_NOTES:  # Such as a checkpoint's policy.
         raise UncacheableError(f"it has a {min(unknown)}")
-    if any(True for _ in (*module.parameters(), *module.buffers())):
-        raise UncacheableError("it holds tensors of its own")
+
+
+def tensors_of(module: GraphModule) -> dict[str, torch.Tensor]:
+    """Those that a graph holds itself, as an optimizer's does. They go before its inputs."""
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
 
 
 def describe_inputs(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    named = [(name, tensor, tensor) for name, tensor in tensors_of(module).items()]
+    for node, value in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
+        source = getattr(node, "_dynamo_source", None)
+        named.append((source.name if source else "", value, node.meta.get("example_value", value)))
     storages: dict[int, int] = {}
     identities: dict[int, int] = {}
     described: list[Any] = []
-    for node, value in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
+    for name, value, example in named:
         if isinstance(value, torch.SymInt):
             described.append(str(value))
             continue
@@ -103,15 +114,13 @@ def describe_inputs(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
             raise UncacheableError(f"one of its inputs is a {type(value).__name__}")
         if value.layout != torch.strided or value.is_nested or value.is_quantized:
             raise UncacheableError("one of its inputs is not a dense tensor")
-        base, source = value._base, getattr(node, "_dynamo_source", None)
+        base = value._base
         described += [
-            source and source.name,
-            (type(value).__name__, value.dtype, value.device, getattr(value, "grad_dtype", None))
-            if value.is_leaf
-            else (value.dtype, value.device),
+            (name, type(value).__name__, value.dtype, value.device, value.is_leaf),
+            getattr(value, "grad_dtype", None) if value.is_leaf else None,
             (torch._C._dispatch_keys(value).raw_repr(), value.requires_grad),
             None if base is None else (base.dtype, base.requires_grad, base.is_leaf),
-            _geometry(value, node.meta["example_value"]),
+            _geometry(value, example),
             storages.setdefault(value.untyped_storage()._cdata, len(storages)),
             identities.setdefault(id(value), len(identities)),
         ]
@@ -121,7 +130,9 @@ def describe_inputs(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
 def _geometry(tensor: torch.Tensor, example: torch.Tensor) -> list[Any]:
     given, traced = ([*t.shape, *t.stride(), t.storage_offset()] for t in (tensor, example))
     hints = [n.node.hint if isinstance(n, torch.SymInt) else n for n in traced]
-    if len(hints) != len(given) or any(h not in (None, n) for h, n in zip(hints, given)):  # noqa: B905
+    if len(hints) != len(given) or any(
+        hint not in (None, given[i]) for i, hint in enumerate(hints)
+    ):
         raise UncacheableError("it changes the sizes or strides of an input")
     is_static = not any(isinstance(number, torch.SymInt) for number in traced)
     return [*traced, tensor.untyped_storage().nbytes()] if is_static else list(map(str, traced))

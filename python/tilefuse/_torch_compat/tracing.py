@@ -11,6 +11,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd import descriptors
+from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
@@ -77,16 +78,28 @@ def trace_to_aten(
         return compiled
 
     def inference_compiler(graph: GraphModule, examples: Sequence[Any]) -> Compiled:
-        weights.mark(graph, module, inputs)
+        weights.mark(graph, module, first_call)
         return compiler(graph, examples)
 
-    return aot_autograd(
-        fw_compiler=compiler,
-        inference_compiler=inference_compiler,
-        partition_fn=partition,
-        decompositions=DECOMPOSITIONS,
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    # Dynamo must not trace a backward pass, nor its compiler, which runs inside the user's code.
+    disable = torch._dynamo.disable
+    first_call = list(inputs)
+    settings: dict[str, Any] = {
+        "fw_compiler": compiler,
+        "bw_compiler": lambda *arguments: disable(disable(compiler)(*arguments)),
+        "inference_compiler": inference_compiler,
+        "partition_fn": partition,
+        "decompositions": DECOMPOSITIONS,
+        "keep_inference_input_mutations": True,
+    }
+    try:
+        if any(isinstance(value, list | tuple | dict) for value in inputs):
+            return aot_autograd(**settings)(module, inputs)
+        # `aot_autograd` adds nothing else here but a slow import of Inductor.
+        function: Callable[..., Any] = disable(aot_module_simplified(module, inputs, **settings))
+        return function
+    finally:
+        first_call.clear()  # AOTAutograd keeps the compilers.
 
 
 @contextlib.contextmanager

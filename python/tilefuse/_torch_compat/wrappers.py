@@ -18,7 +18,7 @@ from torch._functorch import aot_autograd
 from torch._functorch._aot_autograd import aot_autograd_result, graph_compile
 from torch.fx import GraphModule
 
-from tilefuse._torch_compat.trace_inputs import UncacheableError
+from tilefuse._torch_compat.trace_inputs import UncacheableError, tensors_of
 from tilefuse._torch_compat.tracing import Compiled
 
 # The fields of an AOTConfig that only tracing reads.
@@ -38,11 +38,15 @@ class Wrappers:
 
     def around(
         self,
+        module: GraphModule,
         forward: Compiled,
         backward: Compiled | None = None,
         backward_module: Callable[[], GraphModule] | None = None,
     ) -> Callable[..., Any]:
-        """What AOTAutograd would have returned. `backward_module` is for compiled autograd."""
+        """What AOTAutograd would have returned for `module`.
+
+        Only compiled autograd calls `backward_module`.
+        """
         kind: Any = aot_autograd_result.GenericAOTAutogradResult
         fields = dict.fromkeys(field.name for field in dataclasses.fields(kind))
         fields.update(
@@ -56,7 +60,8 @@ class Wrappers:
         )
         config = dataclasses.replace(self.config, aot_id=next(aot_autograd.AOT_COUNTER))
         boxed = kind(**fields).wrap_post_compile([], config, {})
-        function: Callable[..., Any] = torch._dynamo.disable(lambda *inputs: boxed(list(inputs)))
+        held = list(tensors_of(module).values())
+        function: Callable[..., Any] = torch._dynamo.disable(lambda *rest: boxed([*held, *rest]))
         return function
 
     def _loadable(self, compiled: Compiled) -> Any:

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import dataclasses
+import gc
 import math
+import weakref
 from functools import partial
 
 import pytest
@@ -105,6 +107,32 @@ def test_compiled_autograd_works_on_a_loaded_graph(runs):
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="tilefuse")):
         loss.backward()
     assert_close(x.grad, torch.autograd.grad(f(x), x)[0])
+
+
+def test_an_optimizer_that_is_loaded_steps_its_own_parameters(runs, device):
+    for traces in (1, 0):
+        start = torch.randn(3, 3, device=device)
+        ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+        ours.grad, theirs.grad = start.sin(), start.sin()
+        compiled, eager = (torch.optim.AdamW([weight], lr=0.1) for weight in (ours, theirs))
+        run = runs.compile(compiled.step)
+        for _ in range(2):
+            run()
+            eager.step()
+        assert_close(ours, theirs)
+        assert runs.traces == traces
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_the_first_calls_arguments_are_not_kept(runs, requires_grad):
+    for _ in range(2):
+        run = runs.compile(lambda x: x.sin())
+        x = torch.ones(4, requires_grad=requires_grad)
+        run(x)
+        watcher = weakref.ref(x)
+        del x
+        gc.collect()
+        assert watcher() is None
 
 
 def test_frozen_weights_are_this_models_own(runs, device):
