@@ -32,7 +32,7 @@ def llama_config() -> Any:
     from transformers import LlamaConfig
 
     return LlamaConfig(
-        num_hidden_layers=30,
+        num_hidden_layers=layers,
         hidden_size=576,
         intermediate_size=1536,
         num_attention_heads=9,
@@ -42,7 +42,7 @@ def llama_config() -> Any:
     )
 
 
-def llama(settings: Settings) -> Workload:
+def llama(settings: Settings, layers: int = 30) -> Workload:
     """That Llama on 1x64 tokens."""
     from transformers import LlamaForCausalLM
 

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import hashlib
 import json
-import os
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -51,8 +51,9 @@ def is_ignored(option: str) -> bool:
 def _compiler_identity() -> str:
     from tilefuse import _core
 
-    files = [os.stat(path) for path in (_core.__file__, frontend.__file__, __file__)]
-    return f"{_core.describe_host_cpu()} {[(file.st_size, file.st_mtime_ns) for file in files]}"
+    sources = [Path(path).read_bytes() for path in (frontend.__file__, __file__)]
+    build = hashlib.sha256(b"".join([_core.build_id(), *sources])).hexdigest()
+    return f"{_core.describe_host_cpu()} {build}"
 
 
 def _compile(module: Any, metadata: dict[str, Any], contract: bool) -> bytes:

@@ -130,7 +130,9 @@ class CpuDriver(DriverBase):  # type: ignore[misc]
 
     def __init__(self) -> None:
         from tilefuse._triton_compat import patches
+        from tilefuse._versions import warn_if_unsupported
 
+        warn_if_unsupported()
         patches.unload_kernels_on_their_own_device(_chosen)
         patches.tune_equal_configs_once(compiler.is_ignored)
 
