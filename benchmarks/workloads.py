@@ -27,8 +27,8 @@ def bert(settings: Settings) -> Workload:
     return _language_model(settings, BertForMaskedLM, BertConfig(), tokens=128)
 
 
-def llama_config() -> Any:
-    """A Llama of 135M parameters."""
+def llama_config(layers: int = 30) -> Any:
+    """A Llama, of 135M parameters at 30 layers."""
     from transformers import LlamaConfig
 
     return LlamaConfig(
@@ -46,7 +46,7 @@ def llama(settings: Settings, layers: int = 30) -> Workload:
     """That Llama on 1x64 tokens."""
     from transformers import LlamaForCausalLM
 
-    return _language_model(settings, LlamaForCausalLM, llama_config(), tokens=64)
+    return _language_model(settings, LlamaForCausalLM, llama_config(layers), tokens=64)
 
 
 def distilgpt2(settings: Settings) -> Workload:

@@ -1,8 +1,8 @@
 """The first call, from `torch.compile` on, each in a new process. There is one round.
 
 `compile_*` is that call with empty caches, less the same under `aot_eager`, which is the part that
-every back end shares. `cached_*` is the whole call in a second process, beside the back end `eager`,
-which is Dynamo alone. `compile_depth` is the Llama at 3 layers and at 30.
+every back end shares. `cached_*` is the whole call in a second process, beside the back end
+`eager`, which is Dynamo alone. `compile_depth` is the Llama at 3 layers and at 30.
 """
 
 import json
