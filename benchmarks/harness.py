@@ -127,7 +127,7 @@ def compete(contest: Contest, settings: Settings) -> Result:
         for name, call in calls.items()
         if name not in failures
     }
-    result = Result({name: [] for name in repeats}, failures)
+    result = Result({name: [] for name in repeats}, failures=failures)
     order = list(repeats)
     gc.collect()
     for _ in range(settings.rounds):
