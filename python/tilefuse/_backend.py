@@ -100,6 +100,7 @@ def compile_imported(
         "own_matmuls": own_matmuls,
         # Folded weights are no inputs that the user would know.
         "frozen": imported.weights if options.freeze and not options.nan_check else None,
+        "trains": imported.weights is None,
         "nan_check": bool(options.nan_check),
         "ignore_infinity": options.nan_check == "nan",
     }

@@ -32,6 +32,8 @@ struct Options {
   bool gpu_schedules = false;
   /// Whether CPU matmuls are generated. If it is not set, they are where that is the faster way.
   std::optional<bool> own_matmuls = {};
+  /// Whether the graph is the forward or the backward pass of training.
+  bool trains = false;
   /// Whether the Program is for a package, which has no PyTorch and no compiler to call.
   bool standalone = false;
   cpu::Target cpu_target = cpu::Target::host();

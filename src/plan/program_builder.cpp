@@ -11,6 +11,10 @@ using runtime::Storage;
 
 namespace {
 
+// The CPU's workspace is kept between calls, so it would add to the peak of saved tensors and
+// gradients wherever in a training step that comes.
+constexpr int64_t kLargestKeptInTraining = int64_t{1} << 20;
+
 // A symbol that nothing gives a value would be read as 0.
 void check_symbols_are_bound(const runtime::Program& program) {
   std::vector<bool> bound(program.tape.size());
@@ -181,13 +185,18 @@ void ProgramBuilder::add_launch(runtime::Step step, PlannedLaunch launch) {
 
 runtime::Program ProgramBuilder::finish() {
   for (const graph::Value& value : graph_.outputs) program_.outputs.push_back(operand(value));
-  // What only steps that do not run would use takes no memory.
   for (graph::TensorId memory = 0; memory < buffers_.size(); ++memory) {
-    if (!buffers_[memory] || used_if_[*buffers_[memory]] == 1) continue;
+    if (!buffers_[memory]) continue;
     runtime::Buffer& buffer = program_.buffers[*buffers_[memory]];
     if (buffer.storage != Storage::Workspace) continue;
     const graph::Layout& layout = graph_.tensors[memory].layout;
-    buffer.bytes = slot(layout.span() * size_of(layout.dtype) * used_if_[*buffers_[memory]]);
+    const sym::Expr bytes = layout.span() * size_of(layout.dtype);
+    if (const sym::Expr& used = used_if_[*buffers_[memory]]; used != 1) {
+      // What only steps that do not run would use takes no memory.
+      buffer.bytes = slot(bytes * used);
+    } else if (options_.trains && buffer.device.is_cpu() && bytes.hint() > kLargestKeptInTraining) {
+      buffer.storage = Storage::Tensor;
+    }
   }
   program_.tape = tape_.tape();
   check_symbols_are_bound(program_);
