@@ -18,22 +18,24 @@ ifeq ($(origin CXX),default)
 endif
 
 # Inductor, the benchmarks' peer, needs g++.
-BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libgmock-dev libgtest-dev libxxhash-dev \
-                  libzstd-dev llvm-19-dev ninja-build python3-dev python3-venv zlib1g-dev
+BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libcli11-dev libdlpack-dev libgmock-dev \
+                  libgtest-dev libxxhash-dev libzstd-dev llvm-19-dev ninja-build nlohmann-json3-dev \
+                  python3-dev python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-PACKAGES := $(BUILD_PACKAGES) $(if $(filter lint format,$(MAKECMDGOALS)),$(LINT_PACKAGES))
+PACKAGES := $(BUILD_PACKAGES) $(if $(filter lint format,$(MAKECMDGOALS)),$(LINT_PACKAGES)) \
+            $(if $(filter fuzz-readers,$(MAKECMDGOALS)),libclang-rt-19-dev)
 
-CXX_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src python/bindings tests include examples -name '*.cpp' -o -name '*.[ch]')
 
 # Lets a second checkout reuse the first one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test fuzz ops lint format bench wheel clean help packages configure
+.PHONY: build demo test fuzz fuzz-readers ops lint format bench wheel clean help packages configure
 
-build: configure  ## Build the Python module in place.
-	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+build: configure  ## Build the Python module, the runtime library and tilefuse-run in place.
+	cmake --build $(BUILD) --parallel $(JOBS) --target _core deploy
 
 demo: build  ## Compile a language model and a Triton kernel, and check them against eager.
 	$(PYTHON) -m examples.demo $(ARGS)
@@ -45,6 +47,12 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 
 fuzz: build  ## Compare 20,000 random programs with eager. ARGS are the first seed and the count.
 	$(PYTHON) tests/python/program_fuzzer.py $(or $(ARGS),0 20000)
+
+fuzz-readers: build  ## Run libFuzzer on the package and TTIR readers. ARGS are the seconds for each.
+	cmake -S . -B $(BUILD)-fuzz -G Ninja -DCMAKE_CXX_COMPILER=$(CXX) -DCMAKE_CXX_FLAGS="-O1 -g1" \
+	  -DTILEFUSE_RUNTIME_ONLY=ON -DTILEFUSE_FUZZERS=ON
+	cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target fuzz_package fuzz_ttir
+	PYTHON=$(PYTHON) scripts/fuzz-readers $(BUILD)-fuzz $(or $(ARGS),600)
 
 ops: build  ## Check PyTorch's OpInfo samples, and write docs/ops.md. Try ARGS=--help.
 	$(PYTHON) tests/python/opinfo_sweep.py --table docs/ops.md $(ARGS)
@@ -71,7 +79,8 @@ wheel: $(VENV)/.installed  ## Build a wheel into dist/, and check that it is sel
 	mkdir -p dist && cp $(BUILD)-wheel/dist/*.whl dist/
 
 clean:  ## Remove what was built, but keep the virtual environment.
-	rm -rf $(BUILD) $(BUILD)-wheel dist python/tilefuse/_core.*
+	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-fuzz dist python/tilefuse/_core.* \
+	  $(addprefix python/tilefuse/,bin include lib)
 
 help:  ## List the targets.
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14

@@ -18,6 +18,8 @@ class Workload:
     step: Callable[[Callable[..., Any]], object]
     # The same step in float32, if it runs in less.
     reference: Callable[[], object] | None = None
+    # For inference, the module whose logits `forward` gives.
+    model: Any = None
 
 
 def bert(settings: Settings) -> Workload:
@@ -121,7 +123,7 @@ def _inference(settings: Settings, model: Any, inputs: torch.Tensor) -> Workload
         return copy.deepcopy(model).float()(wide).logits
 
     narrow = settings.dtype != torch.float32
-    return Workload(forward, lambda fn: fn(inputs), reference if narrow else None)
+    return Workload(forward, lambda fn: fn(inputs), reference if narrow else None, model)
 
 
 WORKLOADS = {make.__name__: make for make in (bert, llama, distilgpt2, resnet, bert_train)}

@@ -1,5 +1,6 @@
 """Checks that a wheel is small, needs only libraries that every Linux has, and hides LLVM."""
 
+import fnmatch
 import re
 import subprocess
 import sys
@@ -8,6 +9,12 @@ import zipfile
 from pathlib import Path
 
 LARGEST = 40 * 2**20
+NATIVE = (
+    "tilefuse/_core.*.so",
+    "tilefuse/lib/libtilefuse_runtime.so",
+    "*.data/scripts/tilefuse-run",
+)
+FOR_C = ("tilefuse/include/tilefuse/runtime.h", "tilefuse/lib/cmake/Tilefuse/TilefuseConfig.cmake")
 ALWAYS_THERE = re.compile(r"(lib(c|m|dl|rt|pthread|z|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so\.\d+")
 
 
@@ -25,10 +32,10 @@ def main(wheel: Path) -> None:
     size = wheel.stat().st_size
     faults = [f"it is larger than {LARGEST >> 20} MiB"] if size > LARGEST else []
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as folder:
-        modules = [name for name in archive.namelist() if name.endswith(".so")]
-        if len(modules) != 1:
-            faults.append(f"it should hold one native module, but holds {modules}")
-        for name in modules:
+        for pattern in (*NATIVE, *FOR_C):
+            if len(found := fnmatch.filter(archive.namelist(), pattern)) != 1:
+                faults.append(f"it should hold one {pattern}, but holds {found}")
+        for name in (name for each in NATIVE for name in fnmatch.filter(archive.namelist(), each)):
             faults += faults_of_module(archive.extract(name, folder))
     if faults:
         sys.exit(f"{wheel.name}: " + "; ".join(faults))

@@ -15,7 +15,6 @@
 #include "runtime/origins.h"
 #include "runtime/step_timer.h"
 #include "runtime/torch/profiler.h"
-#include "support/overloaded.h"
 
 namespace nb = nanobind;
 
@@ -58,20 +57,6 @@ Value from_python(TorchBridge& torch, nb::handle object, const Binding& binding)
   return {};
 }
 
-nb::list to_python(const TorchBridge& torch, std::span<const Value> values) {
-  const Overloaded convert{
-      [](std::monostate) -> nb::object { return nb::none(); },
-      [&](const runtime::Tensor& tensor) { return torch.wrap(tensor); },
-      [](const runtime::Object& object) {
-        return nb::borrow(static_cast<PyObject*>(object.get()));
-      },
-      [](const auto& number) -> nb::object { return nb::cast(number); },
-  };
-  nb::list list;
-  for (const Value& value : values) list.append(std::visit(convert, value));
-  return list;
-}
-
 class PythonFallbacks final : public runtime::Fallbacks {
  public:
   PythonFallbacks(TorchBridge& torch, nb::object function, std::vector<runtime::Origin> origins)
@@ -79,7 +64,7 @@ class PythonFallbacks final : public runtime::Fallbacks {
 
   std::vector<Value> run(const runtime::Fallback& fallback, std::span<Value> operands) override {
     const nb::gil_scoped_acquire gil;
-    const nb::list objects(call(fallback.id, to_python(torch_, operands)));
+    const nb::list objects(call(fallback.id, torch_.wrap(operands)));
     for (Value& operand : operands) operand = {};
     TF_CHECK(objects.size() == fallback.results.size(), "fallback ", fallback.id, " gave ",
              objects.size(), " results");
@@ -212,7 +197,7 @@ class PythonExecutable {
       throw;
     }
     TorchBridge::resume_autocast(autocast);
-    return to_python(torch_, outputs);
+    return torch_.wrap(outputs);
   }
 
   nb::tuple run_recorded(const nb::list& args) {
@@ -263,6 +248,12 @@ nb::object make_executable(runtime::Program program,
   return nb::cast(new PythonExecutable(std::move(program), std::move(specializer), constants,
                                        std::move(fallback)),
                   nb::rv_policy::take_ownership);
+}
+
+std::vector<runtime::StepRecord> steps_of_call(nb::handle executable, const nb::list& args) {
+  std::vector<runtime::StepRecord> record;
+  nb::cast<PythonExecutable&>(executable).call(args, {.record = &record});
+  return record;
 }
 
 void bind_executable(nb::module_& module) {

@@ -3,9 +3,10 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <vector>
 
 #include "cuda/compiler.h"
-#include "runtime/program.h"
+#include "runtime/executable.h"
 
 namespace tilefuse::bindings {
 
@@ -18,6 +19,10 @@ namespace tilefuse::bindings {
 nanobind::object make_executable(runtime::Program program,
                                  std::shared_ptr<runtime::Specializer> specializer,
                                  const nanobind::list& constants, nanobind::object fallback);
+
+/// Calls such an executable, and gives the steps that ran in place of the outputs.
+std::vector<runtime::StepRecord> steps_of_call(nanobind::handle executable,
+                                               const nanobind::list& args);
 
 /// Compiles with Triton. It may be used on any thread, with or without the GIL.
 std::shared_ptr<cuda::Compiler> make_cuda_compiler();

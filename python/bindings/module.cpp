@@ -10,6 +10,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_cache(module);
   bind_progress(module);
   bind_compile(module);
+  bind_export(module);
+  bind_load(module);
   bind_tile(module);
   bind_triton_cpu(module);
   bind_user_kernel(module);

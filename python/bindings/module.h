@@ -11,6 +11,8 @@ void bind_errors(nanobind::module_& module);
 void bind_inspection(nanobind::module_& module);
 void bind_progress(nanobind::module_& module);
 void bind_overlap(nanobind::module_& module);
+void bind_export(nanobind::module_& module);
+void bind_load(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_tile(nanobind::module_& module);
 void bind_triton_cpu(nanobind::module_& module);

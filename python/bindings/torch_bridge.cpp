@@ -4,6 +4,7 @@
 
 #include "bindings/graph_pool.h"
 #include "runtime/shared_library.h"
+#include "support/overloaded.h"
 
 namespace nb = nanobind;
 
@@ -83,6 +84,20 @@ nb::object TorchBridge::wrap(const runtime::Tensor& tensor) const {
   }
   if (object == nullptr) throw nb::python_error();
   return nb::steal(static_cast<PyObject*>(object));
+}
+
+nb::list TorchBridge::wrap(std::span<const runtime::Value> values) const {
+  const Overloaded convert{
+      [](std::monostate) -> nb::object { return nb::none(); },
+      [&](const runtime::Tensor& tensor) { return wrap(tensor); },
+      [](const runtime::Object& object) {
+        return nb::borrow(static_cast<PyObject*>(object.get()));
+      },
+      [](const auto& number) -> nb::object { return nb::cast(number); },
+  };
+  nb::list list;
+  for (const runtime::Value& value : values) list.append(std::visit(convert, value));
+  return list;
 }
 
 nb::object TorchBridge::suspend_autocast() const {

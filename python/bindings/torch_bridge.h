@@ -26,6 +26,7 @@ class TorchBridge {
   /// As `borrow`, but a tensor that is lazily negated, or lazily all zeros, is copied into memory.
   runtime::Tensor borrow_elements(nanobind::handle tensor);
   nanobind::object wrap(const runtime::Tensor& tensor) const;
+  nanobind::list wrap(std::span<const runtime::Value> values) const;
 
   /// Turns autocast off for this thread. Gives None, or what `resume_autocast` needs.
   nanobind::object suspend_autocast() const;

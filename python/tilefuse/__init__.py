@@ -5,12 +5,15 @@ or the native module until it is used.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tilefuse._errors import InternalError, NonFiniteError, OutOfBoundsError, UnsupportedError
 
 if TYPE_CHECKING:
     from tilefuse import fx
+    from tilefuse._package.export import export
+    from tilefuse._package.load import load
     from tilefuse._replacements.registry import register_replacement
     from tilefuse._report import explain
     from tilefuse._triton_cpu.driver import cpu
@@ -20,14 +23,22 @@ __all__ = [
     "NonFiniteError",
     "OutOfBoundsError",
     "UnsupportedError",
+    "cmake_prefix_path",
     "cpu",
     "explain",
+    "export",
     "fx",
+    "load",
     "register_replacement",
 ]
 
+# Where CMake finds the runtime library and its header.
+cmake_prefix_path = os.path.dirname(os.path.abspath(__file__))
+
 # The module that defines each name that is imported on first use.
 _LAZY = {
+    "export": "tilefuse._package.export",
+    "load": "tilefuse._package.load",
     "register_replacement": "tilefuse._replacements.registry",
     "explain": "tilefuse._report",
     "cpu": "tilefuse._triton_cpu.driver",

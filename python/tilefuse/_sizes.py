@@ -81,7 +81,13 @@ def _less(a: Expr, b: Expr) -> Expr:
 def _is_real(expression: sympy.Basic) -> bool:
     if not isinstance(expression, sympy.Expr):
         return False
-    return not expression.is_integer or _passes_for_integer(expression)
+    if expression.is_integer:
+        return _passes_for_integer(expression)
+    # PyTorch does not tell SymPy that its bitwise functions give integers.
+    name = type(expression).__name__
+    if name in ("Add", "Mul", "Min", "Max"):
+        return any(map(_is_real, expression.args))
+    return not name.startswith("BitwiseFn")
 
 
 def _passes_for_integer(expression: sympy.Basic) -> bool:

@@ -1,11 +1,32 @@
 #include "fusion/attention.h"
 
+#include <algorithm>
+#include <array>
+#include <string_view>
+
 namespace tilefuse::fusion {
 namespace {
 
 using graph::Layout;
 using graph::Scalar;
 using graph::View;
+
+/// Where each op has its arguments, after the query, the key and the value.
+struct Signature {
+  std::string_view op;
+  int dropout;
+  int is_causal;
+  int scale;
+  std::optional<int> mask = {};
+  std::optional<int> returns_probabilities = {};
+};
+
+constexpr std::array<Signature, 4> kSignatures{{
+    {"aten::_scaled_dot_product_flash_attention_for_cpu", 3, 4, 6, 5},
+    {"aten::_scaled_dot_product_flash_attention", 3, 4, 6, {}, 5},
+    {"aten::_scaled_dot_product_efficient_attention", 5, 6, 7, 3},
+    {"aten::_scaled_dot_product_cudnn_attention", 5, 6, 8, 3, 7},
+}};
 
 std::optional<View> broadcast_mask(View mask, const sym::Exprs& sizes) {
   Layout& layout = mask.layout;
@@ -28,17 +49,20 @@ std::optional<View> broadcast_mask(View mask, const sym::Exprs& sizes) {
 }  // namespace
 
 std::optional<Attention> attention_of(const graph::Node& node) {
-  enum : uint8_t { kDropout = 3, kIsCausal, kMask, kScale };
   const auto* call = std::get_if<graph::LibraryCall>(&node.op);
-  if (call == nullptr || call->op != "aten::_scaled_dot_product_flash_attention_for_cpu") {
+  if (call == nullptr) return std::nullopt;
+  const auto* at = std::ranges::find(kSignatures, call->op, &Signature::op);
+  if (at == kSignatures.end()) return std::nullopt;
+  const auto argument = [&](int i) -> const auto& { return call->arguments[i].value; };
+  const auto number = [&](int i) { return std::get<Scalar>(argument(i)).value; };
+  const auto is_causal = number(at->is_causal).constant();
+  if (number(at->dropout) != 0 || !is_causal ||
+      (at->returns_probabilities && number(*at->returns_probabilities) != 0)) {
     return std::nullopt;
   }
-  const auto argument = [&](int i) -> const auto& { return call->arguments[i].value; };
-  const auto is_causal = std::get<Scalar>(argument(kIsCausal)).value.constant();
-  if (std::get<Scalar>(argument(kDropout)).value != 0 || !is_causal) return std::nullopt;
 
-  Attention attention{node.operand(0), node.operand(1), node.operand(2), node.result(0),
-                      node.result(1)};
+  Attention attention{node.operand(0), node.operand(1), node.operand(2), node.result(0)};
+  if (const auto* sums = std::get_if<View>(&node.results[1])) attention.log_sums = *sums;
   attention.is_causal = *is_causal != 0;
   const Layout& query = attention.query.layout;
   const Layout& key = attention.key.layout;
@@ -51,9 +75,11 @@ std::optional<Attention> attention_of(const graph::Node& node) {
     }
   }
   if (key.sizes != value.sizes || sym::mod(query.sizes[1], key.sizes[1]) != 0) return std::nullopt;
+  // The one op without a mask lines the last query up with the last key.
+  if (!at->mask && attention.is_causal && query.sizes[2] != key.sizes[2]) return std::nullopt;
 
-  if (const auto* scale = std::get_if<Scalar>(&argument(kScale))) attention.scale = *scale;
-  if (const int* mask = std::get_if<int>(&argument(kMask))) {
+  if (const auto* scale = std::get_if<Scalar>(&argument(at->scale))) attention.scale = *scale;
+  if (const int* mask = at->mask ? std::get_if<int>(&argument(*at->mask)) : nullptr) {
     attention.mask = broadcast_mask(node.operand(*mask),
                                     {query.sizes[0], query.sizes[1], query.sizes[2], key.sizes[2]});
     if (!attention.mask || attention.mask->layout.dtype != query.dtype) return std::nullopt;

@@ -19,7 +19,7 @@ struct Attention {
   bool is_causal = false;                   ///< Whether query i sees only the keys up to i.
 };
 
-/// What a call of the CPU library's attention computes, if it has no dropout and plain operands.
+/// What a call of a library's attention computes, if it has no dropout and plain operands.
 std::optional<Attention> attention_of(const graph::Node& node);
 
 }  // namespace tilefuse::fusion

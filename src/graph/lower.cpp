@@ -5,6 +5,7 @@
 
 #include "graph/call.h"
 #include "graph/lower_launch.h"
+#include "graph/lowerings/library.h"
 #include "graph/lowerings/lowerings.h"
 #include "runtime/origins.h"
 #include "support/error.h"
@@ -38,8 +39,8 @@ bool holds_fp8(const source::ValueType& type) {
 
 class Lowerer {
  public:
-  Lowerer(const source::Graph& source, bool strict)
-      : source_(source), strict_(strict), values_(source.values.size()) {}
+  Lowerer(const source::Graph& source, bool strict, const CanStay& can_stay)
+      : source_(source), strict_(strict), can_stay_(can_stay), values_(source.values.size()) {}
 
   Graph run() {
     for (size_t i = 0; i < values_.size(); ++i) {
@@ -118,8 +119,10 @@ class Lowerer {
         launches_.lower({builder_, source_, call, values_, device_of(call)}, call);
       } else if (source_.ops[call.op].is_view) {
         lower_view(call);
+      } else if (can_stay_ && plain_lowerings().find(source_.ops[call.op].name) != nullptr) {
+        lower_without_library(call);
       } else {
-        lower_op(call);
+        lower_op(call, lowerings());
       }
     } catch (const Declined& declined) {
       builder_.rewind(mark);
@@ -160,11 +163,27 @@ class Lowerer {
     }
   }
 
-  void lower_op(const source::Call& call) {
+  void lower_without_library(const source::Call& call) {
+    const Builder::Mark mark = builder_.mark();
+    const auto stays = [&](const Node& node) {
+      const bool is_library =
+          std::holds_alternative<Matmul>(node.op) || std::holds_alternative<LibraryCall>(node.op);
+      return !is_library || can_stay_(graph_, node);
+    };
+    try {
+      lower_op(call, lowerings());
+      decline_if(!std::all_of(graph_.nodes.begin() + mark.nodes, graph_.nodes.end(), stays), "");
+    } catch (const Declined&) {
+      builder_.rewind(mark);
+      lower_op(call, plain_lowerings());
+    }
+  }
+
+  void lower_op(const source::Call& call, const Registry& registry) {
     const source::Op& op = source_.ops[call.op];
-    const Lowering* lowering = lowerings().find(op.name);
+    const Lowering* lowering = registry.find(op.name);
     if (lowering == nullptr) {
-      lowering = strict_ ? last_resorts().find(op.name) : direct_fallback(op.name);
+      lowering = strict_ || can_stay_ ? last_resorts().find(op.name) : direct_fallback(op.name);
     }
     decline_if(lowering == nullptr, "it has no lowering");
     const Call context(builder_, source_, call, values_, device_of(call));
@@ -226,6 +245,7 @@ class Lowerer {
 
   const source::Graph& source_;
   bool strict_;
+  const CanStay& can_stay_;
   Graph graph_;
   Builder builder_{graph_};
   std::vector<Value> values_;
@@ -235,6 +255,8 @@ class Lowerer {
 
 }  // namespace
 
-Graph lower(const source::Graph& source, bool strict) { return Lowerer(source, strict).run(); }
+Graph lower(const source::Graph& source, bool strict, const CanStay& can_stay) {
+  return Lowerer(source, strict, can_stay).run();
+}
 
 }  // namespace tilefuse::graph

@@ -125,8 +125,8 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
   run_pass(options, "merge siblings", *graph, spliced,
            [&] { merge_siblings(*graph, spliced, limits_of); });
 
-  auto variants = std::make_shared<Variants>(
-      KernelCompiler(std::move(cuda), options.threads, options.store), options.tuning);
+  auto variants =
+      std::make_shared<Variants>(KernelCompiler(std::move(cuda), options), options.tuning);
   runtime::Program program;
   const auto build = [&](const Strains& strains) {
     std::vector<splice::Task> ways;
@@ -167,8 +167,9 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
                  std::shared_ptr<cuda::Compiler> cuda) {
   const Progress progress("fusing");
   const auto graph = std::make_shared<graph::Graph>();
-  run_pass(options, "lower", *graph,
-           [&](graph::Graph& g) { g = graph::lower(source, options.strict); });
+  run_pass(options, "lower", *graph, [&](graph::Graph& g) {
+    g = graph::lower(source, options.strict, runs_without_library(options));
+  });
 
   run_pass(options, "share attention heads", *graph, graph::share_attention_heads);
   run_pass(options, "share library operands", *graph, graph::share_library_operands);
@@ -194,6 +195,9 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
     Options once = options;
     once.benchmark_fusion = false;
     once.inspection = nullptr;
+    // It runs here, wherever the other will.
+    once.cpu_target = cpu::Target::host();
+    once.gpu_architecture = 0;
     run_pass(options, "compile folding", [&] {
       compiled.folding = std::make_shared<Compiled>(
           generate(source, std::make_shared<graph::Graph>(std::move(*folding)), once, cuda));

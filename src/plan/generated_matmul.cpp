@@ -3,6 +3,7 @@
 #include "cpu/compile.h"
 #include "plan/steps.h"
 #include "schedule/attention.h"
+#include "schedule/gpu_attention.h"
 #include "schedule/matmul.h"
 
 namespace tilefuse::plan {
@@ -27,6 +28,14 @@ bool can_generate(const graph::Graph& graph, const graph::View& result, const Op
   return options.own_matmuls.value_or(beats_library(options.cpu_target)) &&
          !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
          (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64);
+}
+
+// On a GPU, the library's attention is the better one wherever there is a library.
+bool generates_for_gpu(const graph::Graph& graph, const fusion::Attention& attention,
+                       const Options& options) {
+  return options.standalone &&
+         options.schedules_for_gpu(graph.tensors[attention.result.tensor].device) &&
+         schedule::fits_gpu_kernel(attention);
 }
 
 sym::Expr work_of(const sym::Expr& batch, const sym::Expr& rows, const sym::Expr& columns,
@@ -61,9 +70,19 @@ void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& pr
       work_of(sizes[0], sizes[1], sizes[2], product.rows.view.layout.sizes[2]), std::move(step));
 }
 
-bool add_generated_attention(ProgramBuilder& builder, const graph::Node& node,
-                             const runtime::Step& step) {
+bool add_generated_attention(ProgramBuilder& builder,
+                             const std::shared_ptr<const graph::Graph>& graph,
+                             const graph::Node& node, const runtime::Step& step) {
   const auto attention = fusion::attention_of(node);
+  if (attention && generates_for_gpu(builder.graph(), *attention, builder.options())) {
+    const Schedule schedule = [graph, attention](bool wide) {
+      return schedule::schedule_gpu_attention(*graph, *attention, wide);
+    };
+    add_scheduled_launch(builder, schedule,
+                         builder.graph().tensors[attention->result.tensor].device,
+                         attention->result.layout.numel(), step);
+    return true;
+  }
   if (!attention || !can_generate(builder.graph(), attention->result, builder.options()))
     return false;
   const sym::Exprs& sizes = attention->query.layout.sizes;
@@ -72,6 +91,23 @@ bool add_generated_attention(ProgramBuilder& builder, const graph::Node& node,
       schedule::schedule_attention(builder.graph(), *attention, processor_of(builder.options())),
       work_of(sizes[0] * sizes[1], sizes[2], attention->key.layout.sizes[2], 2 * sizes[3]), step);
   return true;
+}
+
+graph::CanStay runs_without_library(const Options& options) {
+  if (!options.standalone) return {};
+  return [&options](const graph::Graph& graph, const graph::Node& node) {
+    if (const auto attention = fusion::attention_of(node)) {
+      return can_generate(graph, attention->result, options) ||
+             generates_for_gpu(graph, *attention, options);
+    }
+    const auto product = fusion::contraction_of(node);
+    if (!product) return false;
+    if (std::holds_alternative<graph::Matmul>(node.op) &&
+        options.schedules_for_gpu(graph.tensors[product->result.tensor].device)) {
+      return product->alpha != 0 && !product->rows.view.layout.is_empty();  // cuBLASLt takes it.
+    }
+    return generates_matmul(graph, *product, options);
+  };
 }
 
 }  // namespace tilefuse::plan

@@ -2,6 +2,7 @@
 
 #include "fusion/contraction.h"
 #include "fusion/nest.h"
+#include "graph/lower.h"
 #include "plan/program_builder.h"
 
 namespace tilefuse::plan {
@@ -16,7 +17,11 @@ void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& pr
 
 /// Adds `step` as a kernel of ours, if the node is an attention and that is the faster way. Returns
 /// whether it did.
-bool add_generated_attention(ProgramBuilder& builder, const graph::Node& node,
-                             const runtime::Step& step);
+bool add_generated_attention(ProgramBuilder& builder,
+                             const std::shared_ptr<const graph::Graph>& graph,
+                             const graph::Node& node, const runtime::Step& step);
+
+/// For a package, tells which matmuls and library calls can stay as they are. Else it is empty.
+graph::CanStay runs_without_library(const Options& options);
 
 }  // namespace tilefuse::plan

@@ -107,6 +107,7 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
       requests.push_back(job.options);
       requests.back().ttir = std::move(text);
       requests.back().device = job.device.index;
+      if (gpu_architecture_ != 0) requests.back().architecture = gpu_architecture_;
     }
     fresh.push_back({params_of(job), {}});
   }
@@ -114,7 +115,8 @@ std::vector<int> KernelCompiler::compile(const std::vector<KernelJob>& jobs) {
   for_each_in_parallel(for_cpu.size(), threads_, [&](size_t i) {
     const auto& [position, job, text] = for_cpu[i];
     fresh[position].code =
-        cpu_code_for(job->module, text, {.contract = job->options.contract}, store_.get());
+        cpu_code_for(job->module, text, {.target = cpu_target_, .contract = job->options.contract},
+                     store_.get());
   });
   if (!requests.empty()) {
     std::vector<runtime::CudaCode> cubins = cuda_->compile(requests);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/compiler.h"
+#include "plan/options.h"
 #include "runtime/program.h"
 #include "runtime/store.h"
 #include "support/device.h"
@@ -40,9 +41,12 @@ class LaunchSource {
 /// Compiles each distinct kernel once.
 class KernelCompiler {
  public:
-  KernelCompiler(std::shared_ptr<cuda::Compiler> cuda, int threads,
-                 std::shared_ptr<const runtime::Store> store)
-      : cuda_(std::move(cuda)), threads_(threads), store_(std::move(store)) {}
+  KernelCompiler(std::shared_ptr<cuda::Compiler> cuda, const Options& options)
+      : cuda_(std::move(cuda)),
+        threads_(options.threads),
+        store_(options.store),
+        cpu_target_(options.cpu_target),
+        gpu_architecture_(options.gpu_architecture) {}
 
   /// Compiles the jobs side by side, and returns the position of each in `kernels()`.
   std::vector<int> compile(const std::vector<KernelJob>& jobs);
@@ -52,6 +56,8 @@ class KernelCompiler {
   std::shared_ptr<cuda::Compiler> cuda_;
   int threads_;
   std::shared_ptr<const runtime::Store> store_;
+  cpu::Target cpu_target_;
+  int gpu_architecture_;
   std::unordered_map<std::string, int> positions_;
   std::vector<runtime::Kernel> kernels_;
 };

@@ -67,7 +67,7 @@ runtime::Program compile_alone(const LoneKernel& kernel, std::shared_ptr<cuda::C
   } else {
     job.verbatim_params = kernel.params;
   }
-  KernelCompiler compiler(std::move(cuda), 1, nullptr);
+  KernelCompiler compiler(std::move(cuda), {});
   compiler.compile({job});
 
   runtime::Program program;

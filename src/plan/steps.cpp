@@ -29,7 +29,8 @@ Step describe(const graph::Graph& graph, const fusion::Task& task) {
 
 class StepMaker {
  public:
-  explicit StepMaker(ProgramBuilder& builder) : b_(builder), read_(builder.graph().tensors.size()) {
+  StepMaker(ProgramBuilder& builder, std::shared_ptr<const graph::Graph> shared)
+      : b_(builder), graph_(std::move(shared)), read_(builder.graph().tensors.size()) {
     const graph::Graph& graph = builder.graph();
     const auto note = [&](const View& view) { read_[view.tensor] = true; };
     for (const Node& node : graph.nodes) graph::for_each_view(node.operands, note);
@@ -55,8 +56,9 @@ class StepMaker {
               // The library's backward computes the scores again. Their rounding errors cancel only
               // against the sums of its own forward.
               const auto* sums = std::get_if<View>(&node.results.back());
-              const bool trains = sums != nullptr && read_[sums->tensor];
-              if (!trains && add_generated_attention(b_, node, step)) return;
+              const bool trains =
+                  sums != nullptr && read_[sums->tensor] && !b_.options().standalone;
+              if (!trains && add_generated_attention(b_, graph_, node, step)) return;
               const bool is_library =
                   graph::direct_fallback(b_.graph().source_ops[node.source]) == nullptr;
               finish(op.draws_seed ? StepKind::Generated
@@ -135,6 +137,7 @@ class StepMaker {
   }
 
   ProgramBuilder& b_;
+  std::shared_ptr<const graph::Graph> graph_;
   std::vector<bool> read_;  // By tensor.
 };
 
@@ -154,7 +157,7 @@ std::string step_name(const graph::Graph& graph, const fusion::Task& task) {
 std::vector<int> add_steps(ProgramBuilder& builder,
                            const std::shared_ptr<const graph::Graph>& graph,
                            const std::vector<splice::Task>& tasks) {
-  StepMaker maker(builder);
+  StepMaker maker(builder, graph);
   std::vector<int> task_of_step;
   std::optional<sym::Expr> open;
   for (const splice::Task& each : tasks) {

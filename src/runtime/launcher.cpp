@@ -6,6 +6,15 @@
 #include "runtime/tuning_cache.h"
 
 namespace tilefuse::runtime {
+namespace {
+
+/// Whether code that was made for the key `made` is right for an argument whose key is `given`.
+bool serves(const LaunchArgument& argument, int64_t made, int64_t given) {
+  if (made == kOne || argument.specialize == Specialize::Value) return made == given;
+  return (made & ~given & kMultipleOf16) == 0 && (given & ~made & kWide) == 0;
+}
+
+}  // namespace
 
 KernelTable::KernelTable(const Program& program, std::shared_ptr<Specializer> specializer)
     : program_(program), given_(program.steps.size()), specializer_(std::move(specializer)) {
@@ -37,16 +46,26 @@ std::optional<const LoadedKernel*> KernelTable::find_added(int step, int config,
   return found->second.get();
 }
 
+const LoadedKernel* KernelTable::find_general(int step, int config, const VariantKey& key) const {
+  const auto& arguments = std::get<Launch>(program_.steps[step].action).arguments;
+  for (const auto& [made, kernel] : given_[step][config]) {
+    size_t i = 0;
+    while (i < key.size() && serves(arguments[i], made[i], key[i])) ++i;
+    if (i == key.size()) return kernel.get();
+  }
+  return nullptr;
+}
+
 const LoadedKernel* KernelTable::find(int step, int config, const VariantKey& key) {
   for (const auto& [known, kernel] : given_[step][config]) {
     if (known == key) return kernel.get();
   }
+  if (!specializer_) return find_general(step, config, key);
   if (const auto added = find_added(step, config, key)) return *added;
 
   // Calls that need no new variant go on while this one compiles.
   const std::lock_guard compiling(specializer_mutex_);
   if (const auto added = find_added(step, config, key)) return *added;
-  TF_CHECK(specializer_, program_.steps[step].name, " has no variant for [", join(key), "]");
   std::unique_ptr<const LoadedKernel> loaded;
   if (std::optional<Kernel> kernel = specializer_->specialize(step, config, key)) {
     const Device device = std::get<Launch>(program_.steps[step].action).device;

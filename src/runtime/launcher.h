@@ -27,6 +27,8 @@ class KernelTable {
   using Variants = std::vector<std::pair<VariantKey, std::shared_ptr<const LoadedKernel>>>;
 
   std::optional<const LoadedKernel*> find_added(int step, int config, const VariantKey& key);
+  /// With no Specializer, the first variant that assumes nothing false of the arguments will do.
+  const LoadedKernel* find_general(int step, int config, const VariantKey& key) const;
 
   const Program& program_;
   std::vector<std::vector<Variants>> given_;  ///< By step and config. It never changes.

@@ -9,10 +9,7 @@ namespace tilefuse::runtime {
 namespace {
 
 using Kind = sym::Instruction::Kind;
-
-void require(bool condition, const char* problem) {
-  if (!condition) msgpack::malformed(problem);
-}
+using msgpack::require;
 
 void require_index(int64_t index, size_t count, const char* what) {
   if (index < 0 || index >= count) msgpack::malformed("there is no ", what, ' ', index);

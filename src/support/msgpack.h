@@ -70,4 +70,8 @@ template <typename... Parts>
   fail(ErrorKind::Value, "it is malformed: ", parts...);
 }
 
+inline void require(bool condition, const char* problem) {
+  if (!condition) malformed(problem);
+}
+
 }  // namespace tilefuse::msgpack

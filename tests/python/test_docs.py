@@ -17,6 +17,13 @@ def test_readme_example(tmp_path):
     assert runpy.run_path(str(script))["x"].shape == (100_000,)
 
 
+def test_deployment_example(tmp_path, monkeypatch):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    monkeypatch.chdir(tmp_path)
+    exec(example, {})
+    assert (tmp_path / "model.tfp").exists()
+
+
 def test_explain_example():
     failed, attempted = doctest.testfile(str(ROOT / "docs/using.md"), module_relative=False)
     assert (failed, attempted) == (0, 3)

@@ -15,9 +15,10 @@ def test_includes_point_one_way():
         r"^tilefuse_box\((\w+)(.*)\)", (ROOT / "CMakeLists.txt").read_text(), re.M
     )
     uses = {box: rest.split() for box, rest in declared}
+    uses["deploy"] = ["package"]  # Its targets are in cmake/Deploy.cmake.
     assert set(uses) == {folder.name for folder in (ROOT / "src").iterdir()}
     for box in uses:
-        allowed = reachable(box, uses) | ({"llvm"} if box == "cpu" else set())
+        allowed = reachable(box, uses) | {"cpu": {"llvm"}, "deploy": {"tilefuse"}}.get(box, set())
         for path in (ROOT / "src" / box).rglob("*.*"):
             included = re.findall(r'^#include (?:"|<(?=llvm/))(\w+)/', path.read_text(), re.M)
             assert set(included) <= allowed, path

@@ -1,5 +1,7 @@
 // Matmul, convolution and attention, which a library runs.
 
+#include "graph/lowerings/library.h"
+
 #include <algorithm>
 #include <array>
 
@@ -74,23 +76,24 @@ Val for_blas(const Val& x) {
   return result;
 }
 
-Val multiply(const Call& c, const Val& a, const Val& b, std::optional<Val> addend) {
-  decline_if(!is_float(c.dtype()) || a.dtype() != c.dtype() || b.dtype() != c.dtype(),
-             "its operands are not floats of its result's type");
+Val add_matmul(const Matmul& op, const Val& a, const Val& b, const std::optional<Val>& addend) {
   Exprs sizes = a.sizes();
   sizes.back() = b.sizes().back();
-  Matmul matmul;
-  Node node{.operands = {for_blas(a).view, for_blas(b).view}};
-  if (addend) {
-    matmul = {c["alpha"].real(), c["beta"].real()};
-    // With beta 0 the addend is ignored, NaN and all.
-    if (matmul.beta != 0) node.operands.emplace_back(expand(*addend, sizes).view);
-  }
-  Val result = c.b.add_tensor(contiguous(c.dtype(), sizes));
-  node.op = matmul;
+  Node node{op, {for_blas(a).view, for_blas(b).view}};
+  if (addend) node.operands.emplace_back(expand(*addend, sizes).view);
+  Val result = a.builder->add_tensor(contiguous(a.dtype(), sizes));
   node.results = {result.view};
-  c.b.add_node(std::move(node));
+  a.builder->add_node(std::move(node));
   return result;
+}
+
+Val multiply(const Call& c, const Val& a, const Val& b, const std::optional<Val>& addend) {
+  decline_if(!is_float(c.dtype()) || a.dtype() != c.dtype() || b.dtype() != c.dtype(),
+             "its operands are not floats of its result's type");
+  if (!addend) return matmul(a, b);
+  const Matmul op{c["alpha"].real(), c["beta"].real()};
+  // With beta 0 the addend is ignored, NaN and all.
+  return add_matmul(op, a, b, op.beta != 0 ? addend : std::nullopt);
 }
 
 Val column(const Val& vector) { return unsqueeze(vector, vector.rank()); }
@@ -133,6 +136,8 @@ Results call_directly(const Call& c) {
 }
 
 }  // namespace
+
+Val matmul(const Val& a, const Val& b) { return add_matmul({}, a, b, {}); }
 
 bool is_library_op(const std::string& name) {
   return std::ranges::any_of(kLibraryFamilies,

@@ -26,6 +26,9 @@ CudaDriver load_driver() {
   library->bind(driver.set_function_attribute, "cuFuncSetAttribute");
   library->bind(driver.set_cache_config, "cuFuncSetCacheConfig");
   library->bind(driver.launch, "cuLaunchKernelEx");
+  library->bind(driver.allocate, "cuMemAlloc_v2");
+  library->bind(driver.free, "cuMemFree_v2");
+  library->bind(driver.synchronize_context, "cuCtxSynchronize");
   library->bind(driver.copy, "cuMemcpyAsync");
   library->bind(driver.fill, "cuMemsetD8Async");
   library->bind(driver.synchronize, "cuStreamSynchronize");

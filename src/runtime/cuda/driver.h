@@ -66,6 +66,9 @@ struct CudaDriver {
   Result (*set_function_attribute)(void* function, int attribute, int value);
   Result (*set_cache_config)(void* function, int config);
   Result (*launch)(const LaunchConfig* config, void* function, void** params, void** extra);
+  Result (*allocate)(void** data, size_t bytes);
+  Result (*free)(void* data);
+  Result (*synchronize_context)();
   Result (*copy)(void* to, const void* from, size_t bytes, void* stream);
   Result (*fill)(void* to, unsigned char value, size_t bytes, void* stream);
   Result (*synchronize)(void* stream);

@@ -23,6 +23,14 @@ Tensor TorchHost::share(const Tensor& tensor) {
   return own(handle);
 }
 
+Tensor TorchHost::wrap(std::byte* data, const Layout& layout) {
+  void* handle = nullptr;
+  check(shim_.from_blob(data, std::ssize(layout.sizes), layout.sizes.data(), layout.strides.data(),
+                        0, code_of(layout.dtype), shim_.cpu, 0, &handle),
+        "wrapping memory");
+  return own(handle);
+}
+
 void* TorchHost::stream(Device device) {
   if (shim_.current_stream == nullptr) fail(ErrorKind::Unsupported, "this PyTorch has no CUDA");
   void* stream = nullptr;

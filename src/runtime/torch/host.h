@@ -33,6 +33,8 @@ class TorchHost final : public Host {
   static Tensor own(void* handle) { return Tensor(handle, TorchShim::release); }
   /// An owning reference to the same tensor.
   Tensor share(const Tensor& tensor);
+  /// A CPU tensor of memory that it does not own.
+  Tensor wrap(std::byte* data, const Layout& layout);
 
   Threads& threads() override { return threads_; }
   void* stream(Device device) override;

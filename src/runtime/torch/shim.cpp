@@ -48,6 +48,7 @@ TorchShim::TorchShim() {
   torch.bind(get_storage_offset, "aoti_torch_get_storage_offset");
   torch.bind(empty_strided, "aoti_torch_empty_strided");
   torch.bind(reinterpret, "aoti_torch__reinterpret_tensor");
+  torch.bind(from_blob, "aoti_torch_create_tensor_from_blob");
   torch.bind(carve, "aoti_torch__alloc_from_pool");
   torch.bind(new_undefined, "aoti_torch_new_uninitialized_tensor");
   torch.bind(new_handle, "aoti_torch_new_tensor_handle");

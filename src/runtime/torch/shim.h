@@ -57,6 +57,10 @@ struct TorchShim {
   /// A view of any type, `offset` bytes into a tensor that starts where its storage does.
   Status (*carve)(void* tensor, int64_t offset, int32_t dtype, int64_t rank, const int64_t* sizes,
                   const int64_t* strides, void** result);
+  /// A tensor of memory that it does not own.
+  Status (*from_blob)(void* data, int64_t rank, const int64_t* sizes, const int64_t* strides,
+                      int64_t offset, int32_t dtype, int32_t device_type, int32_t device_index,
+                      void** result);
   Status (*new_undefined)(void** result);
   Status (*new_handle)(void* tensor, void** result);
   Status (*copy)(void* to, void* from, int32_t non_blocking);

@@ -282,6 +282,9 @@ class FunctionParser {
       }
       kept += in_.without_aliases(in_.since(from));
     }
+    if (text::around_operands(kept).size() != draft.op.operands.size() + 1) {
+      in_.error("the op ", name, " is unknown, and cannot be carried through");
+    }
     draft.op.attrs.set("text", kept.erase(0, kept.find_first_not_of(' ')));
     if (!has_results) return;
     if (arrow == 0 && last_type == 0) in_.error("the op ", name, " gives no type");

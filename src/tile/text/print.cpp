@@ -275,16 +275,9 @@ class FunctionPrinter {
   void print_opaque(const Op& op) {
     const std::string& text = op.attrs.text("text");
     out_ << op.attrs.text("name") << (text.empty() ? "" : " ");
-    size_t next = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < text.size(); ++i) {
-      if (text[i] == '%' && !in_string) {
-        out_ << name(op.operands.at(next++));
-        continue;
-      }
-      out_ << text[i];
-      if (text[i] == '"') in_string = !in_string;
-      if (text[i] == '\\' && in_string && i + 1 < text.size()) out_ << text[++i];
+    const std::vector<std::string_view> pieces = text::around_operands(text);
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      out_ << (i > 0 ? name(op.operands.at(i - 1)) : "") << pieces[i];
     }
   }
 

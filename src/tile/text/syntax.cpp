@@ -78,4 +78,21 @@ bool is_boolean_attribute(std::string_view name) {
   return std::ranges::find(kNames, name) != kNames.end();
 }
 
+std::vector<std::string_view> around_operands(std::string_view text) {
+  std::vector<std::string_view> pieces;
+  size_t start = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (text[i] == '\\' && in_string) {
+      ++i;
+    } else if (text[i] == '%' && !in_string) {
+      pieces.push_back(text.substr(start, i - start));
+      start = i + 1;
+    }
+  }
+  pieces.push_back(text.substr(start));
+  return pieces;
+}
+
 }  // namespace tilefuse::tile::text

@@ -59,4 +59,7 @@ constexpr bool is_word_character(char c) {
          c == '.' || c == '$';
 }
 
+/// An unknown op's text, cut at each `%` that stands for an operand.
+std::vector<std::string_view> around_operands(std::string_view text);
+
 }  // namespace tilefuse::tile::text

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tilefuse::package {
+
+/// Whether this machine runs code for "sse2", "avx2", "avx512" or "neon".
+bool has_instruction_set(std::string_view name);
+/// The best of those that it has.
+std::string best_instruction_set();
+
+/// Such as 90 for sm_90. Throws a UserError if there is no such GPU.
+int gpu_architecture(int index);
+/// Whether a GPU of architecture `given` runs code that was compiled for `wanted`.
+bool runs_gpu_code(int given, int wanted);
+
+}  // namespace tilefuse::package
