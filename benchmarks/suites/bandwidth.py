@@ -52,7 +52,11 @@ def contest(
         seed = grad.to(dtype)
 
         def gradients() -> object:
-            found = torch.autograd.grad(result, inputs, seed, retain_graph=True, allow_unused=True)
+            # Handing over to autograd's own thread can take longer than the kernels do.
+            with torch.autograd.set_multithreading_enabled(False):
+                found = torch.autograd.grad(
+                    result, inputs, seed, retain_graph=True, allow_unused=True
+                )
             return tuple(each for each in found if each is not None)
 
         return gradients

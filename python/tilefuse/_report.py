@@ -69,7 +69,7 @@ class Report:
     """Why the backward could not run, if it could not."""
 
     def __repr__(self) -> str:
-        return self._text(_refusals_of_user_kernels)
+        return self._text(_decisions)
 
     def details(self) -> str:
         """The table, with all that is known of each step, then memory and compile time."""
@@ -122,8 +122,9 @@ class Report:
         return "\n".join(lines)
 
 
-def _refusals_of_user_kernels(step: Step) -> list[str]:
-    return [f"not fused with {note}" for note in step.unfused if step.kind == "user"]
+def _decisions(step: Step) -> list[str]:
+    refusals = [f"not fused with {note}" for note in step.unfused if step.kind == "user"]
+    return [*refusals, *step.notes]
 
 
 def _everything(step: Step) -> list[str]:

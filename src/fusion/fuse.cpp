@@ -213,18 +213,22 @@ class Grouper {
            sym::recombine(read) == group.store_offset(group.instances().front());
   }
 
-  double likely_points(const Demand& demand) const {
-    double points = 1;
-    for (const Axis& axis : groups_.at(demand.group).axes()) {
-      points *= static_cast<double>(axis.extent.hint());
-    }
-    return points;
-  }
-
   bool reads_few(int node, const Demand& demand) const {
     constexpr double kFew = 1.0 / 64;
     const Expr elements = graph_.nodes[node].result().layout.numel();
-    return likely_points(demand) <= kFew * static_cast<double>(elements.hint());
+    const std::vector<Axis>& axes = groups_.at(demand.group).axes();
+    // A looked-up index may change along any axis.
+    bool looks_up = false;
+    sym::for_each_atom(demand.offset, [&](const sym::Atom& atom) {
+      looks_up |=
+          atom.kind == sym::Atom::Kind::Index && std::ranges::count(axes, atom.id, &Axis::id) == 0;
+    });
+    double read = 1;
+    for (const Axis& axis : axes) {
+      if (looks_up || !axis.reduced || sym::uses_index(demand.offset, axis.id))
+        read *= static_cast<double>(axis.extent.hint());
+    }
+    return read <= kFew * static_cast<double>(elements.hint());
   }
 
   // Whether the group would compute the node's elements more than once each.
@@ -244,10 +248,12 @@ class Grouper {
         (innermost->extent.hint() >= kLongLoop && !sym::uses_index(demand.offset, innermost->id))) {
       return false;
     }
+    double points = 1;
+    for (const Axis& axis : group.axes()) points *= static_cast<double>(axis.extent.hint());
     // Padding and concatenation run over more points than they read.
     const double slack = demand.condition == 1 ? 1.25 : 4;
     const Expr elements = graph_.nodes[node].result().layout.numel();
-    return likely_points(demand) > slack * static_cast<double>(elements.hint());
+    return points > slack * static_cast<double>(elements.hint());
   }
 
   // Has the first group that uses the node compute each of its elements exactly once.

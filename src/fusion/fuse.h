@@ -20,7 +20,7 @@ struct Limits {
   int64_t columns = 1;
   /// The longest row that a program can reduce while it also sums the columns of a band of rows.
   int64_t banded_row = 0;
-  /// How many bands that takes to keep the device busy.
+  /// How many bands of long rows it takes to keep the device busy.
   int64_t bands = 1;
   /// How many statements the device runs, over all points, in the time that a launch takes.
   int64_t launch_work = 0;

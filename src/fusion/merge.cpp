@@ -10,17 +10,14 @@
 namespace tilefuse::fusion {
 namespace {
 
-// How far back a partner is looked for. Moving a kernel further keeps its results alive for longer.
-constexpr size_t kReach = 12;
-
 bool meet(const std::set<TensorId>& a, const std::set<TensorId>& b) {
   return std::ranges::any_of(a, [&](TensorId memory) { return b.contains(memory); });
 }
 
 class TaskMerger {
  public:
-  TaskMerger(const graph::Graph& graph, const Merger& merger)
-      : graph_(graph), merger_(merger), has_aliases_(ties_memories(graph)) {}
+  TaskMerger(const graph::Graph& graph, const Merger& merger, const Reach& reach)
+      : graph_(graph), reach_(reach), merger_(merger), has_aliases_(ties_memories(graph)) {}
 
   void add(Task task) {
     Footprint own = footprint_of(graph_, task);
@@ -36,7 +33,8 @@ class TaskMerger {
   bool is_kernel(const Task& task) const { return graph_.nodes[task.node].loop() != nullptr; }
 
   bool join_earlier(Task& task, const Footprint& own) {
-    for (size_t back = 1; back <= std::min(kReach, tasks_.size()); ++back) {
+    const size_t reach = std::min(reach_(*task.nest), tasks_.size());
+    for (size_t back = 1; back <= reach; ++back) {
       Task& other = tasks_[tasks_.size() - back];
       Footprint& theirs = footprints_[tasks_.size() - back];
       if (theirs.is_barrier || meet(theirs.updated, own.read) || meet(own.updated, theirs.read) ||
@@ -60,6 +58,7 @@ class TaskMerger {
   }
 
   const graph::Graph& graph_;
+  const Reach& reach_;
   const Merger& merger_;
   bool has_aliases_;
   std::vector<Task> tasks_;
@@ -96,7 +95,8 @@ Footprint footprint_of(const graph::Graph& graph, const Task& task) {
   };
   if (node.loop() == nullptr) {
     // The other kinds of node can give symbols their values, check them, or write anywhere.
-    found.is_barrier = !std::holds_alternative<graph::Matmul>(node.op);
+    found.is_barrier = !std::holds_alternative<graph::Matmul>(node.op) &&
+                       !std::holds_alternative<graph::LibraryCall>(node.op);
     graph::for_each_view(node.operands, [&](const graph::View& view) { read(view.tensor); });
     graph::for_each_view(node.results, [&](const graph::View& view) { write(view.tensor); });
   }
@@ -174,8 +174,12 @@ std::optional<Merged> merge_nests(const Nest& first, const Nest& second) {
   return merged;
 }
 
-void merge_tasks(const graph::Graph& graph, std::vector<Task>& tasks, const Merger& merger) {
-  TaskMerger merging(graph, merger);
+void merge_tasks(const graph::Graph& graph, std::vector<Task>& tasks, const Merger& merger,
+                 const Reach& reach) {
+  // Moving a kernel far keeps its results alive for longer.
+  constexpr size_t kUsualReach = 12;
+  const Reach usual = [](const Nest&) { return kUsualReach; };
+  TaskMerger merging(graph, merger, reach ? reach : usual);
   for (Task& task : tasks) merging.add(std::move(task));
   tasks = merging.finish();
 }

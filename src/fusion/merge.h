@@ -37,8 +37,12 @@ std::optional<Merged> merge_nests(const Nest& first, const Nest& second);
 /// Apart from that, neither touches memory that the other writes.
 using Merger = std::function<std::optional<Nest>(const Nest& first, const Nest& second)>;
 
-/// Offers `merger` each kernel with the few before it that it could move up to.
-void merge_tasks(const graph::Graph& graph, std::vector<Task>& tasks, const Merger& merger);
+/// Past how many tasks a kernel may move.
+using Reach = std::function<size_t(const Nest&)>;
+
+/// Offers `merger` each kernel with those before it that it could move up to: by default, a few.
+void merge_tasks(const graph::Graph& graph, std::vector<Task>& tasks, const Merger& merger,
+                 const Reach& reach = {});
 
 template <typename Op>
 bool has(const Nest& nest) {

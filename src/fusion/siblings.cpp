@@ -145,8 +145,14 @@ void merge_bands(const graph::Graph& graph, std::vector<Task>& tasks, const Limi
 
 void merge_small_kernels(const graph::Graph& graph, std::vector<Task>& tasks,
                          const LimitsOf& limits_of) {
-  merge_tasks(graph, tasks, [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
-    const auto points = [](const Nest& nest) { return nest.extent(false) * nest.extent(true); };
+  const auto points = [](const Nest& nest) { return nest.extent(false) * nest.extent(true); };
+  // What is worked out from weights alone can often go to the very start, and takes no room there.
+  const auto reach = [&](const Nest& nest) -> size_t {
+    constexpr int64_t kTiny = 1 << 14;
+    const int64_t count = points(nest).hint();
+    return count > limits_of(nest.device).launch_work ? 0 : count > kTiny ? 12 : 256;
+  };
+  const auto merge = [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
     // Every point steps through both bodies, though it may have nothing to do in one.
     const Expr most = sym::max(points(first), points(second));
     const auto statements = std::ssize(first.body) + std::ssize(second.body);
@@ -166,7 +172,8 @@ void merge_small_kernels(const graph::Graph& graph, std::vector<Task>& tasks,
     }
     if (!merged || merged->forwards) return std::nullopt;
     return std::move(merged->nest);
-  });
+  };
+  merge_tasks(graph, tasks, merge, reach);
 }
 
 }  // namespace tilefuse::fusion

@@ -124,7 +124,12 @@ int64_t band_for(const graph::Node& node, const Extents& own, const std::set<Ext
   int inner = last;
   while (inner > 0 && loop.domain[inner] == 1) --inner;
   if (inner < 0 || likely_stride(offset, {inner, loop.domain[inner]}) != 1) return 0;
-  return (own.terms.hint() + limits.bands - 1) / limits.bands;
+  // Short rows make small programs, of which it takes more, and several rows share a tile.
+  const bool is_short = own.results.offset() <= limits.banded_row / 4;
+  const int64_t bands = limits.bands * (is_short ? 2 : 1);
+  const int64_t step = own.results.offset() <= limits.banded_row / 32 ? kFewestRows : 1;
+  const int64_t rows = std::max((own.terms.hint() + bands - 1) / bands, kFewestRows);
+  return (rows + step - 1) / step * step;
 }
 
 void split_into_bands(graph::Builder& b, graph::Node node, int64_t band) {

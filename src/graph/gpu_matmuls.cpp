@@ -63,72 +63,124 @@ bool maps_whole(std::span<const Node> call, const View& product) {
   return fits;
 }
 
+// cuBLASLt's fastest kernels want each matrix's contiguous axis to be whole vectors long.
 class Aligner {
  public:
-  explicit Aligner(Graph& graph) : builder_(graph) {}
+  explicit Aligner(Graph& graph) : b_(graph) {}
 
   void add(Node node) {
     const View result = node.result();
-    const Expr depth = node.operand(0).layout.sizes[1];
-    const Exprs sizes = result.layout.sizes;
-    builder_.begin(node.source, builder_.graph().tensors[result.tensor].device);
-    // A copy pays where each element takes part in many products, and the matmul is not tiny.
-    constexpr int64_t kManyProducts = 128;
-    constexpr double kLargeProduct = 1 << 28;
-    const bool is_large =
-        size_of(result.layout.dtype) == 2 &&
-        static_cast<double>(result.layout.numel().hint()) * static_cast<double>(depth.hint()) >=
-            kLargeProduct;
-    const auto pays = [&](const Expr& products) { return products.hint() >= kManyProducts; };
-    const bool adds_rows = node.operands.size() > 2 && node.operand(2).layout.strides[0] != 0;
-    // Unless all of the three come out aligned, nothing is gained.
-    if (!is_large || (!is_aligned(node.operand(0).layout) && !pays(sizes[1])) ||
-        (!is_aligned(node.operand(1).layout) && !pays(sizes[0])) ||
-        (!is_aligned(result.layout) && (!pays(depth) || adds_rows))) {
-      builder_.add_node(std::move(node));
-      return;
+    b_.begin(node.source, b_.graph().tensors[result.tensor].device);
+    const auto product = is_large(node) ? aligned_product(node) : std::nullopt;
+    if (product) {
+      const Exprs& sizes = result.layout.sizes;
+      node = {Loop{Map{}, sizes, {sym::indices(sizes)}}, {product->view}, {result}};
     }
-    for (const int i : {0, 1}) node.operands[i] = aligned(node.operand(i));
-    if (is_aligned(result.layout)) {
-      builder_.add_node(std::move(node));
-      return;
-    }
-    const View wide = builder_.add_tensor(padded(result.layout)).view;
-    builder_.graph().tensors[wide.tensor].result_of =
-        builder_.graph().tensors[result.tensor].result_of;
-    node.results = {wide};
-    builder_.add_node(std::move(node));
-    builder_.add_node({Loop{Map{}, sizes, {sym::indices(sizes)}}, {wide}, {result}});
+    b_.add_node(std::move(node));
   }
 
  private:
-  static constexpr int64_t kElements = 8;
+  static constexpr int64_t kVector = 8;
+  // A copy pays where each of its elements takes part in this many products.
+  static constexpr int64_t kManyProducts = 256;
 
-  static int outer_axis(const Layout& matrix) { return matrix.strides[1] == 1 ? 0 : 1; }
-
-  // A pitch that changes from call to call is left as it is.
-  static bool is_aligned(const Layout& matrix) {
-    const Expr& pitch = matrix.strides[outer_axis(matrix)];
-    return !pitch.constant() || pitch.offset() % kElements == 0;
+  static bool is_large(const Node& node) {
+    constexpr double kProducts = 1 << 28;
+    const Layout& result = node.result().layout;
+    const auto depth = static_cast<double>(node.operand(0).layout.sizes[1].hint());
+    return size_of(result.dtype) == 2 &&
+           static_cast<double>(result.numel().hint()) * depth >= kProducts;
   }
 
-  static Layout padded(const Layout& matrix) {
-    return {matrix.dtype, matrix.sizes, {sym::ceil_div(matrix.sizes[1], kElements) * kElements, 1}};
+  // A size that changes from call to call is left as it is.
+  static Expr rounded_up(const Expr& size) {
+    return size.constant() ? sym::ceil_div(size, kVector) * kVector : size;
   }
 
-  View aligned(const View& matrix) {
-    if (is_aligned(matrix.layout)) return matrix;
+  static bool is_by_rows(const Val& matrix) { return matrix.layout().strides[1] == 1; }
+
+  std::optional<Val> aligned_product(const Node& node) {
+    const Val a = b_.val(node.operand(0));
+    const Val b = b_.val(node.operand(1));
+    std::optional<Val> addend;
+    if (node.operands.size() > 2) addend = b_.val(node.operand(2));
+    const Exprs old{a.size(0), a.size(1), b.size(1)};
+    const Expr rows = is_by_rows(a) ? old[0] : rounded_up(old[0]);
+    const Expr depth = is_by_rows(a) || !is_by_rows(b) ? rounded_up(old[1]) : old[1];
+    const Expr columns = rounded_up(old[2]);
+    const bool pads_a = rows != old[0] || depth != old[1];
+    const bool pads_b = depth != old[1] || (columns != old[2] && is_by_rows(b));
+    const bool is_bias = !addend || addend->layout().strides[0] == 0;
+    if ((!pads_a && columns == old[2]) || !is_bias || (pads_a && old[2].hint() < kManyProducts) ||
+        (pads_b && old[0].hint() < kManyProducts) || old[1].hint() < kManyProducts ||
+        old[2].hint() < kVector) {
+      return std::nullopt;
+    }
+
+    const Val left = padded(a, rows, depth);
+    const auto multiply = [&](const Val& right, std::optional<Val> bias) {
+      const Val result = b_.add_tensor(contiguous(a.dtype(), {rows, right.size(1)}));
+      if (std::get<Matmul>(node.op).activation != Activation::None) {
+        b_.graph().tensors[result.view.tensor].result_of =
+            b_.graph().tensors[node.result().tensor].result_of;
+      }
+      Node part{node.op, {left.view, right.view}, {result.view}};
+      if (bias) part.operands.emplace_back(expand(*bias, result.sizes()).view);
+      b_.add_node(std::move(part));
+      return narrow(result, 0, 0, old[0]);
+    };
+    const auto bias = addend ? std::optional(narrow(*addend, 0, 0, 1)) : std::nullopt;
+    if (pads_b || columns == old[2]) {
+      const auto wide_bias = bias ? std::optional(padded(*bias, 1, columns)) : std::nullopt;
+      return narrow(multiply(padded(b, depth, columns), wide_bias), 1, 0, old[2]);
+    }
+    // The last few columns get a matmul of their own, so that the weights need no copy.
+    const auto piece = [&](const Expr& first, const Expr& count) {
+      std::optional<Val> own;
+      if (bias) own = narrow(*bias, 1, first, count);
+      if (own && sym::mod(first, kVector) != 0)
+        own = b_.copy(*own, contiguous(a.dtype(), own->sizes()));
+      return multiply(narrow(b, 1, first, count), own);
+    };
+    const Expr most = columns - kVector;
+    const Expr rest = old[2] - kVector;
+    const Val body = piece(0, most);
+    const Val tail = piece(rest, kVector);
+    return b_.overlay(
+        body, {old[0], old[2]}, std::identity{},
+        [&](const Exprs& i) { return sym::less(i[1], most); }, tail,
+        [&](const Exprs& i) { return Exprs{i[0], i[1] - rest}; });
+  }
+
+  // With zeros, and with the same axis contiguous.
+  Val padded(const Val& matrix, const Expr& rows, const Expr& columns) {
+    if (matrix.sizes() == Exprs{rows, columns}) return matrix;
     // A gradient is read both as it is and transposed, and one copy serves both.
-    const bool is_transposed = outer_axis(matrix.layout) == 1;
-    const Val rows = is_transposed ? transpose(builder_.val(matrix), 0, 1) : builder_.val(matrix);
-    const Exprs key{matrix.tensor,        static_cast<int>(rows.dtype()),
-                    rows.layout().offset, rows.size(0),
-                    rows.size(1),         rows.layout().strides[0]};
-    if (!copies_.contains(key)) copies_.emplace(key, builder_.copy(rows, padded(rows.layout())));
-    return (is_transposed ? transpose(copies_.at(key), 0, 1) : copies_.at(key)).view;
+    if (!is_by_rows(matrix) && matrix.layout().strides[0] == 1) {
+      return transpose(padded(transpose(matrix, 0, 1), columns, rows), 0, 1);
+    }
+    const Layout& layout = matrix.layout();
+    const Exprs key{matrix.view.tensor,
+                    static_cast<int>(layout.dtype),
+                    layout.offset,
+                    layout.sizes[0],
+                    layout.sizes[1],
+                    layout.strides[0],
+                    layout.strides[1],
+                    rows,
+                    columns};
+    if (!copies_.contains(key)) {
+      const auto inside = [&](const Exprs& i) {
+        return sym::less(i[0], matrix.size(0)) * sym::less(i[1], matrix.size(1));
+      };
+      const Val wide = b_.overlay(matrix, {rows, columns}, std::identity{}, inside,
+                                  b_.scalar({0}, layout.dtype));
+      copies_.emplace(key, b_.copy(wide, contiguous(layout.dtype, {rows, columns})));
+    }
+    return copies_.at(key);
   }
 
-  Builder builder_;
+  Builder b_;
   std::map<Exprs, Val> copies_;
 };
 

@@ -8,7 +8,7 @@ namespace tilefuse::graph {
 /// Has a matmul apply the activation that is the only reader of its result.
 void absorb_activations(Graph& graph);
 
-/// Gives a large matmul operands and a result whose rows start at multiples of 16 bytes, without
+/// Pads or splits a large matmul so that the rows in memory are multiples of 16 bytes long, without
 /// which it cannot use the fastest kernels. The copies that this takes fuse with their neighbours.
 void align_matmuls(Graph& graph);
 

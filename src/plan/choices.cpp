@@ -173,7 +173,8 @@ Strains strains_of(const runtime::Program& program, const std::vector<Task>& tas
     const int node = tasks[task_of_step[step]].work.node;
     if (std::ranges::all_of(kernels, [](const auto* kernel) { return spills(*kernel); })) {
       strains[node] = Strain::Spills;
-    } else if (std::ranges::all_of(kernels, may_not_fit)) {
+    } else if (program.steps[step].kind == runtime::StepKind::User &&
+               std::ranges::all_of(kernels, may_not_fit)) {
       strains.try_emplace(node, Strain::SharedMemory);
     }
   }

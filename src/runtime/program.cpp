@@ -27,6 +27,13 @@ class Printer {
     for (const TilingCheck& check : program_.tilings) {
       out_ << text(check.symbol) << " = tiling is exact " << list(check.inputs) << '\n';
     }
+    for (const Choice& choice : program_.choices) {
+      out_ << (choice.identity.empty() ? "untimed choice" : choice.identity) << " by size "
+           << text(choice.size) << ", from step " << choice.begin << '\n';
+      for (const Choice::Way& way : choice.ways) {
+        out_ << "  " << text(way.open) << ": " << way.label << ", up to step " << way.end << '\n';
+      }
+    }
     for (Slot slot = 0; slot < program_.tape.size(); ++slot) print_slot(slot);
     for (BufferId id = 0; id < program_.buffers.size(); ++id) print_buffer(id);
     for (size_t index = 0; index < program_.steps.size(); ++index) {

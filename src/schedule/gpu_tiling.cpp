@@ -7,6 +7,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <span>
 
 #include "schedule/access_pattern.h"
 #include "schedule/schedule.h"
@@ -29,17 +30,18 @@ constexpr int64_t kLongestHeldRow = 16384;
 // A thread holds no more of a row than this while there are warps to be had.
 constexpr int64_t kMostPerThread = 32;
 constexpr int64_t kLoopBlock = 4096;
-constexpr int64_t kLoopStages = 1;
 
 constexpr int64_t kColumns = 64;
 constexpr int64_t kColumnTile = 4096;
 constexpr int64_t kColumnPrograms = 1024;
 
 constexpr int64_t kLongestBandedRow = 8192;
-constexpr int64_t kBands = 256;
+constexpr int64_t kBands = 264;
 constexpr int64_t kBandTile = 2048;
-constexpr int64_t kBandPerThread = 8;
-constexpr int64_t kBandStages = 3;
+constexpr int64_t kBandPerThread = 16;
+// With two, Triton loads nothing ahead. Three keep two trips in shared memory.
+constexpr int kBandStages = 3;
+constexpr int64_t kSharedBytes = 56 << 10;
 
 int64_t power_of_two(int64_t least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(least, 1))));
@@ -88,6 +90,34 @@ int warps_for(int64_t elements, int64_t most_per_thread) {
       std::clamp(elements / kThreads / most_per_thread, usual, kLargestProgram));
 }
 
+// The statements of one kind that reach another element at each point of the last two axes.
+template <typename Op>
+std::vector<DType> full_accesses(const Nest& nest) {
+  std::vector<DType> types;
+  for (const fusion::Statement& statement : nest.body) {
+    const auto* op = statement.as<Op>();
+    const auto moves = [&](const Axis& axis) { return sym::uses_index(op->offset, axis.id); };
+    const size_t count = std::min<size_t>(nest.axes.size(), 2);
+    if (op != nullptr && std::ranges::all_of(std::span(nest.axes).last(count), moves)) {
+      types.push_back(statement.dtype);
+    }
+  }
+  return types;
+}
+
+int64_t bytes_per_point(const Nest& nest) {
+  int64_t bytes = 0;
+  for (const DType dtype : full_accesses<fusion::Load>(nest)) bytes += size_of(dtype);
+  return bytes;
+}
+
+// One row alone may fill a multiprocessor's registers, if that spares a second pass over it.
+int64_t longest_held_row(const Nest& nest) {
+  const bool is_one_row =
+      full_accesses<fusion::Load>(nest).size() == 1 && !full_accesses<fusion::Store>(nest).empty();
+  return is_one_row ? 2 * kLongestHeldRow : kLongestHeldRow;
+}
+
 GpuTiling pointwise_tiling(const Nest& nest) {
   std::vector<Axis> axes = nest.axes;
   if (const auto other = transposed_axis(nest)) {
@@ -117,7 +147,8 @@ GpuTiling reduction_tiling(const Nest& nest) {
   int64_t term_block = likely;
   if (nest.band != 0) {
     row_block = std::gcd(nest.band.offset(), std::max<int64_t>(kBandTile / likely, 1));
-    tiling.num_stages = kBandStages;
+    const int64_t ahead = (kBandStages - 1) * row_block * likely * bytes_per_point(nest);
+    if (ahead <= kSharedBytes) tiling.num_stages = kBandStages;
   } else if (reduces_across_columns(nest)) {
     // Where there is little to do, narrow tiles spread it over more of the device.
     const int64_t columns = share(rows, kColumns / 4, kColumns);
@@ -128,9 +159,8 @@ GpuTiling reduction_tiling(const Nest& nest) {
   } else {
     // A length that may change is given room to grow before it needs a second trip.
     constexpr int64_t kShortestBlock = 64;
-    if (!length.constant() || length.offset() > kLongestHeldRow) {
+    if (!length.constant() || length.offset() > longest_held_row(nest)) {
       term_block = std::clamp(likely, kShortestBlock, kLoopBlock);
-      if (likely > term_block) tiling.num_stages = kLoopStages;
     }
     row_block = share(rows, 1, kTileElements / term_block);
   }

@@ -47,20 +47,21 @@ Values EarlySum::initial(tile::Builder& b, const tile::Shape& shape) const {
 Values EarlySum::advance(tile::Builder& b, const Values& state, Value x, Value inside) const {
   using enum ScalarOp;
   const Arithmetic f(b, dtype);
-  Values next;
-  if (kind == Kind::Squares) {
-    const Value count = f(Add, {state[0], f.number(1)});
-    const Value distance = f(Sub, {x, state[1]});
-    // The step toward the mean is itself small, so a division that is off by an ulp will do.
-    const Value mean = f(Add, {state[1], b.apply(tile::OpKind::DivF, {distance, count})});
-    next = {count, mean, f(Fma, {distance, f(Sub, {x, mean}), state[2]})};
-  } else {
-    // Either the sum shrinks or the new term does, so one exponential serves.
+  if (kind == Kind::Exponentials) {
+    if (inside) x = b.select(inside, x, f.number(-std::numeric_limits<double>::infinity()));
+    // Either the sum shrinks or the new term does, so one exponential serves. The GPU's own is
+    // less exact only the further below 0 it is taken, where the term no longer counts.
     const Value rises = f(Lt, {state[0], x});
-    const Value ratio = f(Exp, {f(Neg, {f(Abs, {f(Sub, {x, state[0]})})})});
-    next = {b.select(rises, x, state[0]),
+    const Value gap = f(Neg, {f(Abs, {f(Sub, {x, state[0]})})});
+    const Value ratio = dtype == DType::F32 ? b.apply(tile::OpKind::Exp, {gap}) : f(Exp, {gap});
+    return {b.select(rises, x, state[0]),
             b.select(rises, f(Fma, {state[1], ratio, f.number(1)}), f(Add, {state[1], ratio}))};
   }
+  const Value count = f(Add, {state[0], f.number(1)});
+  const Value distance = f(Sub, {x, state[1]});
+  // The step toward the mean is itself small, so a division that is off by an ulp will do.
+  const Value mean = f(Add, {state[1], b.apply(tile::OpKind::DivF, {distance, count})});
+  Values next{count, mean, f(Fma, {distance, f(Sub, {x, mean}), state[2]})};
   for (size_t i = 0; inside && i < next.size(); ++i) next[i] = b.select(inside, next[i], state[i]);
   return next;
 }

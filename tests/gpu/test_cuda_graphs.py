@@ -74,6 +74,17 @@ def test_outputs_belong_to_the_caller_while_inputs_move(model, replayed):
     assert_close(outputs, [model(x) for x in inputs])
 
 
+def test_an_output_that_moves_late_costs_one_calls_graphs(model, replayed):
+    fast, x = compiled(model), sample()
+    for _ in range(70):
+        fast(x)
+    kept = [fast(x) for _ in range(4)]
+    before = replayed()
+    kept.append(fast(x))
+    assert replayed() > before
+    assert_close(kept, [model(x)] * 5)
+
+
 def test_changed_and_replaced_tensors_are_seen(model, replayed):
     fast, x = compiled(model), sample()
     for call in range(3 * CALLS):

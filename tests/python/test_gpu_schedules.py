@@ -84,7 +84,7 @@ def rms_norm_backward(grad, x, weight):
     return of_weight, scaled - x * (scaled * x).mean(-1, keepdim=True)
 
 
-@pytest.mark.parametrize("sizes", [(4, 1024, 24), (3, 701, 100)], ids=["even", "ragged"])
+@pytest.mark.parametrize("sizes", [(4, 1024, 24), (3, 711, 100)], ids=["even", "ragged"])
 @pytest.mark.parametrize("backward", [layer_norm_backward, rms_norm_backward])
 def test_a_norms_backward_sums_rows_and_columns_in_one_pass(kernels, backward, sizes):
     texts = kernels(backward, torch.randn(sizes), torch.randn(sizes), torch.randn(sizes[-1]))

@@ -6,6 +6,7 @@ one would not be compiled at all. Here the pick is made while tracing, and a gua
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -62,10 +63,12 @@ def install() -> None:
             return stock(variable, tx, args, kwargs)
         pick = _picker([arg.realize() for arg in args], kwargs)
         picked = pick()
-        if "triton" not in getattr(picked, "impl_name", ""):
+        function = getattr(picked, "forward", None)
+        is_plain = inspect.isfunction(function) and not getattr(picked, "autograd_function", True)
+        if not is_plain or "triton" not in picked.impl_name:
             return stock(variable, tx, args, kwargs)
         _guard(lambda: pick() is picked)
         rest = {key: value for key, value in kwargs.items() if key not in ("impl", "backend")}
-        return VariableTracker.build(tx, picked.call).call_function(tx, args[1:], rest)
+        return VariableTracker.build(tx, function).call_function(tx, args[1:], rest)
 
     kind.call_function = call_function

@@ -9,7 +9,7 @@ namespace {
 
 /// A graph keeps the memory of its library calls' results for itself, so those must be small.
 /// Steps on larger buffers take long enough to hide their launches anyway.
-constexpr int64_t kLargestResult = int64_t{16} << 20;
+constexpr int64_t kLargestResult = int64_t{64} << 20;
 
 /// A graph would repeat the same numbers, so any op that is not known to draw none may.
 bool may_draw_random(const LibraryCall& call, const ProgramFacts& facts) {

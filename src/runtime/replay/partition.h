@@ -29,7 +29,7 @@ class Partitioner {
   /// Fewer steps than this launch as fast without a graph.
   static constexpr int kFewestSteps = 3;
   /// A segment's tensors are all allocated before it runs. This bounds what that costs.
-  static constexpr int64_t kMostNewBytes = int64_t{64} << 20;
+  static constexpr int64_t kMostNewBytes = int64_t{128} << 20;
 
   Partitioner(const Program& program, const ProgramFacts& facts);
 

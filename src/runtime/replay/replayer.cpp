@@ -1,12 +1,25 @@
 #include "runtime/replay/replayer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tilefuse::runtime {
 namespace {
 
 /// Recording costs about as much as ten calls, so reviews grow rarer, up to this many calls apart.
 constexpr int kLongestWatch = 256;
+/// How often, between two of those, a graph that has missed may be cut again at once.
+constexpr int kMostRepairs = 4;
+
+template <typename Items, typename SegmentOf>
+int steps_in(const Items& items, SegmentOf segment_of) {
+  int steps = 0;
+  for (const auto& item : items) {
+    const Segment& segment = std::invoke(segment_of, item);
+    steps += segment.end - segment.begin;
+  }
+  return steps;
+}
 
 }  // namespace
 
@@ -24,6 +37,8 @@ struct Replayer::Recording {
   std::vector<uint8_t> moved;               ///< By buffer, since the last review.
   std::vector<uint8_t> moved_before;        ///< What the pieces were cut by.
   int watch = 0;                            ///< How many calls the next review is to follow.
+  int repairs = 0;                          ///< Since the last review.
+  bool has_missed = false;                  ///< Whether a graph found a buffer in a new place.
   int calls = 0;                            ///< Since the last review.
 
   std::shared_ptr<GraphPool> pool;
@@ -84,7 +99,12 @@ std::optional<Replayer::Call> Replayer::begin(Frame& frame, const WorkspacePlan&
   key.symbols.reserve(symbols_.size());
   for (const Slot slot : symbols_) key.symbols.push_back(frame[slot]);
   Call call(*this, frame, std::move(lane), recording_for(std::move(key)));
-  if (call.recording_->calls >= call.recording_->watch) call.review(plan, arena_bytes);
+  Recording& recording = *call.recording_;
+  if (recording.calls >= recording.watch) {
+    call.review(plan, arena_bytes);
+  } else if (std::exchange(recording.has_missed, false) && recording.repairs < kMostRepairs) {
+    call.repair(plan, arena_bytes);
+  }
   return call;
 }
 
@@ -100,24 +120,54 @@ void Replayer::Call::review(const WorkspacePlan& plan, int64_t arena_bytes) {
   if (recording.moved != recording.moved_before) {
     std::vector<Segment> segments =
         replayer_->partitioner_.partition(frame_->values(), plan, recording.moved);
-    if (!segments.empty() && !recording.pool) recording.pool = lane_->pool();
-    if (!recording.pool) segments.clear();
-    if (!segments.empty() && !recording.arena) {
-      recording.arena = lane_->arena(arena_bytes, frame_->host());
+    // A buffer that has moved once may do so again. It comes back in only if that gains much.
+    constexpr double kWorthwhile = 1.05;
+    const bool none_is_new =
+        !recording.moved_before.empty() &&
+        std::ranges::equal(recording.moved, recording.moved_before, std::less_equal());
+    const int before = steps_in(recording.pieces, &Recording::Piece::segment);
+    if (!none_is_new || steps_in(segments, std::identity()) > kWorthwhile * before) {
+      cut(std::move(segments), arena_bytes);
+      recording.moved_before = recording.moved;
     }
-    std::vector<Recording::Piece> pieces;
-    for (Segment& segment : segments) {
-      const auto kept = std::ranges::find(recording.pieces, segment, &Recording::Piece::segment);
-      pieces.push_back(kept != recording.pieces.end() ? std::move(*kept)
-                                                      : Recording::Piece{std::move(segment)});
-    }
-    recording.pieces = std::move(pieces);
-    recording.moved_before = recording.moved;
   }
   for (Recording::Piece& piece : recording.pieces) piece.may_record = !piece.refused;
   std::ranges::fill(recording.moved, 0);
   recording.watch = std::min(2 * recording.watch, kLongestWatch);
-  recording.calls = 0;
+  recording.calls = recording.repairs = 0;
+  recording.has_missed = false;
+}
+
+// One output in a new place would otherwise cost a whole graph until the next review.
+void Replayer::Call::repair(const WorkspacePlan& plan, int64_t arena_bytes) {
+  Recording& recording = *recording_;
+  ++recording.repairs;
+  std::vector<uint8_t> moved = recording.moved;
+  std::ranges::transform(moved, recording.moved_before, moved.begin(), std::bit_or());
+  std::vector<Segment> segments = replayer_->partitioner_.partition(frame_->values(), plan, moved);
+  // If most has moved, as when weights are replaced, the graphs are recorded anew as they are.
+  const int before = steps_in(recording.pieces, &Recording::Piece::segment);
+  if (2 * steps_in(segments, std::identity()) > before) {
+    cut(std::move(segments), arena_bytes);
+    recording.moved_before = std::move(moved);
+  }
+  for (Recording::Piece& piece : recording.pieces) piece.may_record = !piece.refused;
+}
+
+void Replayer::Call::cut(std::vector<Segment> segments, int64_t arena_bytes) {
+  Recording& recording = *recording_;
+  if (!segments.empty() && !recording.pool) recording.pool = lane_->pool();
+  if (!recording.pool) segments.clear();
+  if (!segments.empty() && !recording.arena) {
+    recording.arena = lane_->arena(arena_bytes, frame_->host());
+  }
+  std::vector<Recording::Piece> pieces;
+  for (Segment& segment : segments) {
+    const auto kept = std::ranges::find(recording.pieces, segment, &Recording::Piece::segment);
+    pieces.push_back(kept != recording.pieces.end() ? std::move(*kept)
+                                                    : Recording::Piece{std::move(segment)});
+  }
+  recording.pieces = std::move(pieces);
 }
 
 const Tensor* Replayer::Call::arena() const { return recording_->arena.get(); }
@@ -138,7 +188,10 @@ bool Replayer::Call::replay(const std::function<void()>& queue) {
     // Having run at these addresses, it needs no kernel compiled or tuned while it is recorded.
     const bool repeated = std::ranges::all_of(
         external, [&](BufferId id) { return recording_->last_seen[id] == address(id); });
-    if (!piece.may_record || !repeated) return false;
+    if (!piece.may_record || !repeated) {
+      recording_->has_missed |= !piece.refused;
+      return false;
+    }
     piece.may_record = false;
     piece.graph = record(queue);
     piece.refused = !piece.graph;

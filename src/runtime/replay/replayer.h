@@ -89,6 +89,8 @@ class Replayer::Call {
 
   Device device() const { return *replayer_->partitioner_.device(); }
   void review(const WorkspacePlan& plan, int64_t arena_bytes);
+  void repair(const WorkspacePlan& plan, int64_t arena_bytes);
+  void cut(std::vector<Segment> segments, int64_t arena_bytes);
   std::unique_ptr<CudaGraph> record(const std::function<void()>& queue);
 
   Replayer* replayer_;
