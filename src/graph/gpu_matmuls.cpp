@@ -14,9 +14,8 @@ namespace {
 
 using runtime::Activation;
 
-bool is_gpu_matmul(const Graph& graph, const Node& node) {
-  return std::holds_alternative<Matmul>(node.op) && node.result().layout.rank() == 2 &&
-         !graph.tensors[node.result().tensor].device.is_cpu();
+bool is_matrix_product(const Node& node) {
+  return std::holds_alternative<Matmul>(node.op) && node.result().layout.rank() == 2;
 }
 
 // Whether cuBLASLt is sure to take it, since nothing else would apply the activation.
@@ -205,7 +204,8 @@ void absorb_activations(Graph& graph) {
 
   bool absorbed = false;
   for (Node& node : graph.nodes) {
-    if (!is_gpu_matmul(graph, node) || reader[node.result().tensor] < 0 || !may_activate(node)) {
+    if (!is_matrix_product(node) || graph.tensors[node.result().tensor].device.is_cpu() ||
+        reader[node.result().tensor] < 0 || !may_activate(node)) {
       continue;
     }
     auto first = graph.nodes.begin() + reader[node.result().tensor];
@@ -230,11 +230,11 @@ void absorb_activations(Graph& graph) {
   elide_copies(graph);
 }
 
-void align_matmuls(Graph& graph) {
+void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu) {
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   Aligner aligner(graph);
   for (Node& node : nodes) {
-    if (is_gpu_matmul(graph, node)) {
+    if (is_matrix_product(node) && is_gpu(graph.tensors[node.result().tensor].device)) {
       aligner.add(std::move(node));
     } else {
       graph.nodes.push_back(std::move(node));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 
 /// Passes that fit a GPU's matmuls to cuBLASLt.
@@ -10,6 +12,6 @@ void absorb_activations(Graph& graph);
 
 /// Pads or splits a large matmul so that the rows in memory are multiples of 16 bytes long, without
 /// which it cannot use the fastest kernels. The copies that this takes fuse with their neighbours.
-void align_matmuls(Graph& graph);
+void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu);
 
 }  // namespace tilefuse::graph

@@ -182,7 +182,9 @@ Compiled compile(const graph::source::Graph& source, const Options& options,
   // A check for NaN must see the product as it was before its activation.
   if (options.nan_check == NanCheck::Off)
     run_pass(options, "absorb activations", *graph, graph::absorb_activations);
-  run_pass(options, "align matmuls", *graph, graph::align_matmuls);
+  run_pass(options, "align matmuls", *graph, [&](graph::Graph& g) {
+    graph::align_matmuls(g, [&](Device device) { return options.schedules_for_gpu(device); });
+  });
   // After the layouts, whose copies of weights it takes out too.
   std::optional<graph::Graph> folding;
   if (options.frozen) {

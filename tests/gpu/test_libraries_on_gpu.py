@@ -61,16 +61,11 @@ def test_a_product_that_is_needed_as_it_is_keeps_its_activation_apart():
     assert_as_accurate(layer, randn(16, 32), randn(32, 48))
 
 
-@pytest.mark.parametrize("sizes", [(256, 512, 4099), (1027, 515, 1024)])
-def test_large_matmuls_of_odd_sizes(sizes):
-    def gradients(x, weight, bias):
-        y = F.linear(x, weight, bias).tanh()
-        return torch.cat([(y @ weight).flatten(), (y.t() @ x).flatten()])
+def test_an_activation_follows_a_matmul_that_is_split():
+    def layer(x, weight, bias):
+        return F.linear(x, weight, bias).relu()
 
-    rows, depth, columns = sizes
-    x, weight, bias = randn(rows, depth), randn(columns, depth) / depth**0.5, randn(columns)
-    assert_as_accurate(F.linear, x, weight, bias)
-    assert_as_accurate(gradients, x, weight, bias)
+    assert_as_accurate(layer, randn(256, 512), randn(4099, 512), randn(4099))
 
 
 def test_independent_matmuls_side_by_side():

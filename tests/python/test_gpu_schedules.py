@@ -126,3 +126,15 @@ def test_kernels_that_depend_on_each_other_stay_apart(kernels):
 def test_large_independent_kernels_stay_apart(kernels):
     x, y = torch.randn(1 << 22), torch.randn(5)
     assert len(kernels(lambda x, y: (x.exp() + 1, y.sin() * 2), x, y)) == 2
+
+
+@pytest.mark.parametrize("sizes", [(260, 264, 4099), (1027, 259, 1024)], ids=str)
+def test_large_matmuls_of_odd_sizes_are_padded_or_split(kernels, sizes):
+    def layer(x, weight, bias):
+        y = F.linear(x, weight, bias)
+        return y, y @ weight, y.t() @ x, x @ weight.t().contiguous()
+
+    # Whole numbers this small add up exactly in any order.
+    rows, depth, columns = sizes
+    args = [torch.randn(s).div(2).round() for s in [(rows, depth), (columns, depth), (columns,)]]
+    assert len(kernels(layer, *(x.bfloat16() for x in args))) >= 3
