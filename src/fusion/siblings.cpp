@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "fusion/merge.h"
 #include "symbolic/analysis.h"
@@ -126,7 +127,7 @@ void merge_siblings(const graph::Graph& graph, std::vector<Task>& tasks) {
 }
 
 void merge_bands(const graph::Graph& graph, std::vector<Task>& tasks, const LimitsOf& limits_of) {
-  merge_tasks(graph, tasks, [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
+  const auto merge = [&](const Nest& first, const Nest& second) -> std::optional<Nest> {
     const bool rows_first = sums_bands_of(second, first);
     if (!rows_first && !sums_bands_of(first, second)) return std::nullopt;
     const Nest& rows = rows_first ? first : second;
@@ -140,7 +141,11 @@ void merge_bands(const graph::Graph& graph, std::vector<Task>& tasks, const Limi
     auto merged = rows_first ? merge_nests(rows, *sums) : merge_nests(*sums, rows);
     if (!merged || !(merged->shares || merged->forwards)) return std::nullopt;
     return std::move(merged->nest);
-  });
+  };
+  // A kernel that has moved up to one sum may then go on to the sum before that.
+  for (size_t before = 0; std::exchange(before, tasks.size()) != tasks.size();) {
+    merge_tasks(graph, tasks, merge);
+  }
 }
 
 void merge_small_kernels(const graph::Graph& graph, std::vector<Task>& tasks,
