@@ -1,5 +1,6 @@
 """The option `nan_check` finds the first NaN, says where it comes from, and cries no wolf."""
 
+import contextlib
 import math
 
 import pytest
@@ -13,6 +14,7 @@ from marks import line_of
 from torch import nn
 
 import tilefuse
+from benchmarks import gpu_style_kernels
 from tilefuse import _options
 from tilefuse._backend import compile_aten
 from tilefuse._torch_compat import tracing
@@ -124,6 +126,24 @@ def test_tuning_trials_are_not_counted_and_blame_passes_reductions(device):
     message = message_of(checked(fn), with_values(torch.rand(4, 10, device=device), {(2, 3): 1e3}))
     assert "10 NaNs to its argument out (float32[4, 10]), first at index [2, 0]" in message
     assert f"in the kernel at {line_of('infinity less itself')}\n" in message
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes"),
+    [
+        (gpu_style_kernels.matmul, [(70, 50), (50, 90)]),
+        (gpu_style_kernels.causal_attention, [(1, 2, 70, 32)] * 3),
+    ],
+    ids=["matmul", "attention"],
+)
+def test_kernels_with_loops_and_dots(device, kernel, shapes):
+    *others, last = (torch.rand(shape, device=device) for shape in shapes)
+    compiled = checked(lambda last: kernel(*others, last))
+    with tilefuse.cpu() if device == "cpu" else contextlib.nullcontext():
+        torch.testing.assert_close(compiled(last), kernel(*others, last))
+        last.view(-1)[-1] = NAN
+        count = kernel(*others, last).isnan().sum()
+    assert f"wrote {count} NaN" in message_of(compiled, last)
 
 
 class Distance(nn.Module):
