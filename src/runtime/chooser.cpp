@@ -162,6 +162,8 @@ Chooser::Decision Chooser::time_ways(const Choice& choice, const std::vector<int
 }
 
 std::vector<double> Chooser::measure(const Choice& choice, const std::vector<int>& ways) {
+  if (!progress_) progress_.emplace("timing fusions");
+  progress_->count(next_, frame_.program().choices.size());
   Trials trials(launch(choice.begin).device, frame_);
   std::vector<std::vector<int>> steps;
   for (const int way : ways) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "runtime/frame.h"
 #include "runtime/launcher.h"
+#include "support/progress.h"
 
 namespace tilefuse::runtime {
 
@@ -44,6 +46,7 @@ class Chooser {
   bool has_open_choices_ = false;
   size_t next_ = 0;  ///< The first choice that has not ended.
   int way_ = 0;      ///< Of that choice, once it has begun.
+  std::optional<Progress> progress_;  ///< From the first timing on, as each one is short.
 };
 
 }  // namespace tilefuse::runtime
