@@ -356,6 +356,11 @@ void Code::prefetch(Val pointer) {
                                   raw_values(args));
 }
 
+void Code::keep_order() {
+  state_->function->addFnAttr(kKeepsOrder);
+  state_->builder.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);
+}
+
 void Code::copy(Val to, Val from, Val bytes) {
   state_->builder.CreateMemCpy(to.raw(), {}, from.raw(), {}, bytes.raw());
 }

@@ -184,6 +184,8 @@ class Code {
   Val masked_load(Val pointer, Val mask, Val other);
   void masked_store(Val value, Val pointer, Val mask);
   void prefetch(Val pointer);
+  /// Keeps the compiler from moving an access past this point. It is no instruction.
+  void keep_order();
   void copy(Val to, Val from, Val bytes);
   /// Both return the old value.
   Val atomic(Atomic op, Val pointer, Val value);

@@ -70,18 +70,21 @@ llvm::TargetMachine& machine_for(const Target& target) {
 /// already cover what our loops need.
 class Pipeline final : public llvm::legacy::PassManager {
  public:
-  explicit Pipeline(const Target& target) : reduces_strength_(!target.is_x86()) {}
+  Pipeline(const Target& target, bool keeps_order)
+      : reduces_strength_(!target.is_x86()), schedules_(!keeps_order) {}
 
   void add(llvm::Pass* pass) override {
     std::unique_ptr<llvm::Pass> owned(pass);
     const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
     const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
     if (!reduces_strength_ && (name == "loop-reduce" || name == "canon-freeze")) return;
+    if (!schedules_ && name == "machine-scheduler") return;
     PassManager::add(owned.release());
   }
 
  private:
   bool reduces_strength_;
+  bool schedules_;
 };
 
 Target detect_host() {
@@ -112,7 +115,9 @@ std::string generate_machine_code(llvm::Module& module, const Target& target, Ou
   TF_CHECK(!llvm::verifyModule(module, &report), problems);
 
   llvm::TargetMachine& machine = machine_for(target);
-  Pipeline passes(target);
+  Pipeline passes(target, std::ranges::any_of(module, [](const llvm::Function& function) {
+                    return function.hasFnAttribute(kKeepsOrder);
+                  }));
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   // Loops arrive vectorized, unrolled and with their invariants hoisted, so only tidying is left.
   passes.add(llvm::createPromoteMemoryToRegisterPass());

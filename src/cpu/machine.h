@@ -14,6 +14,10 @@ namespace tilefuse::cpu {
 /// Gives an empty module the target's triple and data layout.
 void set_target(llvm::Module& module, const Target& target);
 
+/// A function with this attribute is not scheduled again, which would part its loads from their
+/// uses and cost registers.
+inline constexpr const char* kKeepsOrder = "tilefuse-keeps-order";
+
 enum class Output : uint8_t { Object, Assembly };
 
 /// Runs LLVM's passes and its code generator.

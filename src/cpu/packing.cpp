@@ -99,7 +99,33 @@ Vals line_starts(const Factor& x, Val first, int count, Val lines) {
   return starts;
 }
 
+/// Contiguous rows are not transposed, only interleaved, so that they are read as one stream.
+void pack_interleaving(int rows, const Factor& a, Val lines, Val depth, Val to) {
+  Code& code = to.code();
+  const int bytes = a.element.element_bytes();
+  const Ty run = a.element.with_lanes(kUnroll);
+  const Vals starts = line_starts(a, code.index(0), rows, lines);
+  const auto copy = [&](Val k, bool masked) {
+    for (int row = 0; row < rows; ++row) {
+      const Val from = code.offset(starts[row], k * bytes);
+      code.store(masked ? load_first(run, from, depth - k) : code.load(run, from),
+                 code.offset(to, (k * rows + row * kUnroll) * bytes));
+    }
+  };
+  const Val whole = depth & -kUnroll;
+  code.loop(code.index(0), whole, kUnroll, [&](Val k) { copy(k, false); });
+  code.when(whole < depth, [&] { copy(whole, true); });
+}
+
 }  // namespace
+
+Val Factor::line(Val number) const {
+  Code& code = data.code();
+  const Val start = line_offsets
+                        ? code.load(kI64, code.offset(line_offsets, number * kI64.element_bytes()))
+                        : number * line_stride;
+  return code.offset(data, start * element.element_bytes());
+}
 
 Val Factor::at(Operand line, Operand k) const {
   Code& code = data.code();
@@ -120,26 +146,28 @@ Val first_lanes(Val count, int lanes) {
   return count.code().iota(kI32.with_lanes(lanes)) < convert(min(count, lanes), kI32);
 }
 
-// Contiguous rows are not transposed, only interleaved, so that they are read as one stream.
-void pack_left(const RegisterBlock& block, const Factor& a, Val lines, Val depth, Val to) {
+void pack_left(const RegisterBlock& block, const Factor& a, Val lines, Val depth, Val to,
+               Val pitch) {
   Code& code = to.code();
-  const int bytes = a.element.element_bytes();
-  if (!a.has_contiguous_lines()) {
-    const auto lanes = static_cast<int>(std::bit_ceil<unsigned>(std::max(block.rows, 2)));
-    return pack_across(a.element.with_lanes(lanes), 1, a, lines, depth, to, block.rows * bytes);
-  }
-  const Ty run = a.element.with_lanes(kUnroll);
-  const Vals starts = line_starts(a, code.index(0), block.rows, lines);
-  const auto copy = [&](Val k, bool masked) {
-    for (int row = 0; row < block.rows; ++row) {
-      const Val from = code.offset(starts[row], k * bytes);
-      code.store(masked ? load_first(run, from, depth - k) : code.load(run, from),
-                 code.offset(to, (k * block.rows + row * kUnroll) * bytes));
-    }
+  const auto for_each_block = [&](const std::function<void(Val)>& body) {
+    code.loop(code.index(0), lines, block.rows, body);
   };
-  const Val whole = depth & -kUnroll;
-  code.loop(code.index(0), whole, kUnroll, [&](Val k) { copy(k, false); });
-  code.when(whole < depth, [&] { copy(whole, true); });
+  if (a.has_contiguous_lines()) {
+    return for_each_block([&](Val row) {
+      pack_interleaving(block.rows, a.from(row, 0), lines - row, depth,
+                        code.offset(to, row * pitch));
+    });
+  }
+  // Steps of depth lie far apart, so only a few at a time stay in the cache from block to block.
+  const auto lanes = static_cast<int>(std::bit_ceil<unsigned>(std::max(block.rows, 2)));
+  const int step_bytes = block.rows * a.element.element_bytes();
+  code.loop(code.index(0), depth, kUnroll, [&](Val k) {
+    for_each_block([&](Val row) {
+      pack_across(a.element.with_lanes(lanes), 1, a.from(row, k), lines - row,
+                  min(depth - k, kUnroll), code.offset(to, row * pitch + k * step_bytes),
+                  step_bytes);
+    });
+  });
 }
 
 MatrixView packed_left(const RegisterBlock& block, const Factor& a, Val packed, Val k) {

@@ -1,7 +1,9 @@
 #include "fusion/contraction.h"
 
 #include <algorithm>
-#include <array>
+#include <utility>
+
+#include "graph/convolution.h"
 
 namespace tilefuse::fusion {
 namespace {
@@ -33,9 +35,18 @@ View transposed(View view) {
   return view;
 }
 
+Factor packed(const View& panels, const Expr& batch, const Expr& lines, const Expr& depth) {
+  const int64_t panel = panels.layout.sizes.back().offset();
+  return {.view = viewed_as(panels, {batch, lines, depth}, {0, 1, panel}), .panel = panel};
+}
+
 Contraction of_matmul(const Node& node, const graph::Matmul& matmul) {
+  const View& b = node.operand(1);
+  const Exprs& sizes = node.result().layout.sizes;
   Contraction product{.rows = {batched(node.operand(0))},
-                      .columns = {transposed(batched(node.operand(1)))},
+                      .columns = b.layout.rank() > sizes.size()
+                                     ? packed(b, 1, sizes[1], b.layout.sizes[1])
+                                     : Factor{transposed(batched(b))},
                       .result = batched(node.result()),
                       .alpha = matmul.alpha,
                       .beta = matmul.beta};
@@ -51,71 +62,93 @@ bool items_are_dense(const Layout& layout, const std::vector<int>& order) {
   return same_places(layout, wanted);
 }
 
-std::optional<Contraction> of_convolution(const Node& node, const graph::LibraryCall& call) {
-  enum : uint8_t { kStride = 3, kPadding, kDilation, kTransposed, kGroups = 8 };
-  const auto scalar = [&](int i) { return std::get<graph::Scalar>(call.arguments[i].value).value; };
+/// How the filter moves down or across, if that is known now.
+std::optional<Window> window_of(const Node& node, int axis, const Expr& taps) {
+  const auto setting = [&](graph::ConvolutionArgument position) {
+    const auto& list = std::get<std::vector<graph::Scalar>>(
+        std::get<graph::LibraryCall>(node.op).arguments[position].value);
+    return (axis == 2 ? list.front() : list.back()).value.constant();
+  };
+  const auto stride = setting(graph::kConvolutionStride);
+  const auto padding = setting(graph::kConvolutionPadding);
+  const auto dilation = setting(graph::kConvolutionDilation);
+  if (!stride || !padding || !dilation) return std::nullopt;
+  const Layout& image = node.operand(0).layout;
+  return Window{image.sizes[axis],
+                image.strides[axis],
+                taps,
+                node.result().layout.sizes[axis],
+                *stride,
+                *padding,
+                *dilation};
+}
+
+std::optional<Contraction> of_convolution(const Node& node) {
   const Layout& image = node.operand(0).layout;
   const Layout& filter = node.operand(1).layout;
   const Layout& result = node.result().layout;
-  const std::vector<int> planar{0, 1, 2, 3};
-  const std::vector<int> channels_last{0, 2, 3, 1};
-  if (image.rank() != 4 || scalar(kTransposed) != 0 || scalar(kGroups) != 1 || image.is_empty() ||
-      !items_are_dense(filter, planar)) {
+  if (image.rank() != 4 || image.is_empty() ||
+      convolution_setting(node, graph::kConvolutionIsTransposed) != 0 ||
+      convolution_setting(node, graph::kConvolutionGroups) != 1) {
     return std::nullopt;
   }
+  // Packed filters are panel x down x across x channel x filter.
+  const bool is_packed = filter.rank() == 5;
+  const auto down = window_of(node, 2, filter.sizes[is_packed ? 1 : 2]);
+  const auto across = window_of(node, 3, filter.sizes[is_packed ? 2 : 3]);
+  if (!down || !across) return std::nullopt;
+  const auto moves_by_one = [](const Window& window) {
+    return window.taps == 1 && window.stride == 1 && window.padding == 0;
+  };
+  const bool is_pointwise = moves_by_one(*down) && moves_by_one(*across);
 
-  std::array<Window, 2> windows;
-  bool is_pointwise = true;
-  for (int axis = 0; axis < 2; ++axis) {
-    const auto setting = [&](int i) {
-      const auto& list = std::get<std::vector<graph::Scalar>>(call.arguments[i].value);
-      return (axis == 0 ? list.front() : list.back()).value.constant();
-    };
-    const auto stride = setting(kStride);
-    const auto padding = setting(kPadding);
-    const auto dilation = setting(kDilation);
-    if (!stride || !padding || !dilation) return std::nullopt;
-    windows[axis] = {image.sizes[axis + 2],
-                     image.strides[axis + 2],
-                     filter.sizes[axis + 2],
-                     result.sizes[axis + 2],
-                     *stride,
-                     *padding,
-                     *dilation};
-    is_pointwise &= windows[axis].taps == 1 && *stride == 1 && *padding == 0;
-  }
-
-  const Expr& batch = result.sizes[0];
+  const std::vector<int> planar{0, 1, 2, 3};
+  const std::vector<int> channels_last{0, 2, 3, 1};
+  const auto fits = [&](const std::vector<int>& order) {
+    return same_places(result, graph::dense(result.dtype, result.sizes, order)) &&
+           (is_packed || items_are_dense(filter, order));
+  };
   const Expr& filters = result.sizes[1];
-  const Expr& channels = filter.sizes[1];
-  const Expr pixels = result.sizes[2] * result.sizes[3];
-  const Expr depth = channels * filter.sizes[2] * filter.sizes[3];
-  const Factor weights{
-      viewed_as(node.operand(1), {batch, filters, depth}, {0, filter.strides[0], 1})};
+  const Expr& channels = filter.sizes[is_packed ? 3 : 1];
+  const Expr depth = channels * down->taps * across->taps;
+  Expr batch = result.sizes[0];
+  Expr pixels = result.sizes[2] * result.sizes[3];
+  const auto weights = [&] {
+    if (is_packed) return packed(node.operand(1), batch, filters, depth);
+    return Factor{viewed_as(node.operand(1), {batch, filters, depth}, {0, filter.strides[0], 1})};
+  };
   const auto inputs = [&](const Expr& pixel_stride, const Expr& depth_stride) {
     return Factor{viewed_as(node.operand(0), {batch, pixels, depth},
                             {image.strides[0], pixel_stride, depth_stride})};
   };
+  const auto patches = [&](bool are_channels_last) {
+    Factor factor = inputs(0, 0);
+    factor.patches = Patches{are_channels_last, channels, image.strides[1], *down, *across};
+    return factor;
+  };
 
   Contraction product;
-  const bool is_planar = same_places(result, graph::dense(result.dtype, result.sizes, planar));
-  if (is_planar && is_pointwise && items_are_dense(image, planar)) {
-    product = {weights, inputs(1, pixels)};
-  } else if (is_planar) {
-    product = {weights, inputs(0, 0)};
-    product.columns.patches = Patches{channels, image.strides[1], windows[0], windows[1]};
-  } else if (is_pointwise && items_are_dense(image, channels_last) &&
-             same_places(result, graph::dense(result.dtype, result.sizes, channels_last))) {
-    product = {inputs(channels, 1), weights};
+  const bool rows_are_dense = (channels == 1 || image.strides[1] == 1) &&
+                              (image.sizes[3] == 1 || image.strides[3] == channels);
+  const bool is_channels_last = fits(channels_last) && rows_are_dense;
+  if (is_channels_last && is_pointwise && items_are_dense(image, channels_last)) {
+    if (image.strides[0] == pixels * channels) pixels *= std::exchange(batch, 1);
+    product = {inputs(channels, 1), weights()};
+  } else if (is_channels_last) {
+    product = {patches(true), weights()};
+  } else if (!is_packed && fits(planar)) {
+    const bool is_matrix = is_pointwise && items_are_dense(image, planar);
+    product = {weights(), is_matrix ? inputs(1, pixels) : patches(false)};
   } else {
     return std::nullopt;
   }
-  const Exprs sizes{batch, is_planar ? filters : pixels, is_planar ? pixels : filters};
+  const Exprs sizes =
+      is_channels_last ? Exprs{batch, pixels, filters} : Exprs{batch, filters, pixels};
   product.result = {node.result().tensor, graph::contiguous(result.dtype, sizes)};
   if (node.operands.size() > 2) {
     const Expr& step = node.operand(2).layout.strides[0];
     product.addend =
-        viewed_as(node.operand(2), sizes, is_planar ? Exprs{0, step, 0} : Exprs{0, 0, step});
+        viewed_as(node.operand(2), sizes, is_channels_last ? Exprs{0, 0, step} : Exprs{0, step, 0});
   }
   return product;
 }
@@ -124,13 +157,12 @@ std::optional<Contraction> of_convolution(const Node& node, const graph::Library
 
 std::optional<Contraction> contraction_of(const Node& node) {
   if (const auto* matmul = std::get_if<graph::Matmul>(&node.op)) return of_matmul(node, *matmul);
-  const auto* call = std::get_if<graph::LibraryCall>(&node.op);
-  if (call == nullptr || call->op != "aten::convolution") return std::nullopt;
+  if (!is_convolution(node)) return std::nullopt;
   bool same_types = true;
   graph::for_each_view(node.operands, [&](const View& operand) {
     same_types &= operand.layout.dtype == node.result().layout.dtype;
   });
-  return same_types ? of_convolution(node, *call) : std::nullopt;
+  return same_types ? of_convolution(node) : std::nullopt;
 }
 
 }  // namespace tilefuse::fusion

@@ -18,11 +18,15 @@ struct Window {
 
   /// From the first tap to the last.
   sym::Expr reach() const { return (taps - 1) * dilation; }
+  /// From the first position's first tap through the last position's last.
+  sym::Expr span() const { return (positions - 1) * stride + reach() + 1; }
 };
 
 /// A matrix that is nowhere in memory. Its lines are the filter's positions, and its depth is the
 /// channels and taps under the filter, each in row-major order.
 struct Patches {
+  /// Whether the channels are innermost instead, in the depth and in the image's dense rows.
+  bool channels_last = false;
   sym::Expr channels;
   sym::Expr channel_stride;
   Window down;
@@ -35,6 +39,8 @@ struct Factor {
   /// the first stride.
   graph::View view;
   std::optional<Patches> patches = {};
+  /// If it is not 0, the lines are packed: each so many are a dense matrix of depth x `panel`.
+  int64_t panel = 0;
 };
 
 /// result = alpha * rows @ columns + beta * addend. The result is contiguous, and has a batch axis.
@@ -48,6 +54,7 @@ struct Contraction {
 };
 
 /// What a Matmul computes, or a convolution that can be run as one without changing any layout.
+/// Weights that have one more axis than the other operand are packed, as panel x depth x lines.
 std::optional<Contraction> contraction_of(const graph::Node& node);
 
 }  // namespace tilefuse::fusion

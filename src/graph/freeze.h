@@ -23,6 +23,12 @@ void fold_batch_norms(Graph& graph, const std::vector<int>& weights);
 void merge_matmuls(Graph& graph, const std::vector<int>& weights,
                    const std::function<bool(const Node&, bool)>& may_merge);
 
+/// Packs the weights of each matmul of two matrices, and of each channels-last 2-D convolution, to
+/// which `panel_of` gives a width other than 0. They gain an axis: panel x depth x column, where a
+/// filter's depth is down x across x channel. Only a generated kernel can run the node after that.
+void pack_weights(Graph& graph, const std::vector<int>& weights,
+                  const std::function<int64_t(const Node&)>& panel_of);
+
 /// Takes out what is the same in every call, if there is any, as a graph with the same inputs and
 /// constants. Its outputs become further inputs of `graph`. Both drop the weights that they do not
 /// read, and the new one drops all other inputs.

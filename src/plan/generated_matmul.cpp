@@ -61,6 +61,12 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
          schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
 }
 
+int64_t panel_width(const fusion::Contraction& product, const Options& options) {
+  // One row reads any layout at the speed of memory, so a copy would only take up space.
+  if (product.rows.view.layout.sizes[1] == 1) return 0;
+  return schedule::panel_width(product, processor_of(options));
+}
+
 void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& product,
                           const fusion::Nest& nest, runtime::Step step) {
   const sym::Exprs& sizes = product.result.layout.sizes;

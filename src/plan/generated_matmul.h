@@ -11,6 +11,10 @@ namespace tilefuse::plan {
 bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& product,
                       const Options& options);
 
+/// How wide the panels should be into which such a kernel's weights are packed ahead, or 0 if they
+/// are better left as they are.
+int64_t panel_width(const fusion::Contraction& product, const Options& options);
+
 /// Completes `step` as the launch of such a kernel, and adds it.
 void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& product,
                           const fusion::Nest& nest, runtime::Step step);

@@ -40,9 +40,29 @@ void choose_layouts(graph::Graph& graph, const Options& options) {
   const bool has_several = std::ranges::count_if(graph.nodes, [](const Node& node) {
                              return is_convolution(node) || is_convolution_backward(node);
                            }) > 1;
+  const bool all_generated = std::ranges::all_of(graph.nodes, [&](const Node& node) {
+    return !is_convolution(node) || is_generated(graph, node, options);
+  });
   graph::use_channels_last(graph, [&](const Node& node) {
-    return has_several && is_on_gpu(graph, node, options) &&
-           node.operand(0).layout.dtype != DType::F64;
+    if (is_on_gpu(graph, node, options)) {
+      return has_several && node.operand(0).layout.dtype != DType::F64;
+    }
+    if (!is_convolution(node)) return false;
+    // Where eager's result is channels-last, eager turns the operands too.
+    const graph::Layout& result = node.result().layout;
+    if (!same_places(result, graph::contiguous(result.dtype, result.sizes))) return true;
+    // Our planar kernels read filters as they are, which is worth more unless those are frozen.
+    return has_several && (options.frozen || !all_generated);
+  });
+
+  if (!options.frozen) return;
+  graph::pack_weights(graph, *options.frozen, [&](const Node& node) -> int64_t {
+    const auto product = fusion::contraction_of(node);
+    // A planar convolution has its weights on the left.
+    const bool can_pack = product && product->columns.view.tensor == node.operand(1).tensor &&
+                          product->rows.view.tensor != node.operand(1).tensor &&
+                          generates_matmul(graph, *product, options);
+    return can_pack ? panel_width(*product, options) : 0;
   });
 }
 

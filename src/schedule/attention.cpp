@@ -96,15 +96,15 @@ class AttentionEmitter : public ProductEmitter {
       keys.dim = b().extent(keys.length);
     }
     const Expr rows = sym::min(block, axes[kQuery].extent);
-    const auto units = [&](const Expr& columns) {
-      return choose_units(rows, columns, dtype_, processor);
+    const auto tactics = [&](const Expr& columns) {
+      return Tactics{choose_units(rows, columns, dtype_, processor), rows.hint(), columns.hint()};
     };
 
     Matrix query = matrix(attention_.query);
     query.data = b().add_ptr(query.data, times(queries.start, query.line_stride));
     open_tile(queries, axes[kKey], keys);
     define(0, multiply(query, matrix(attention_.key), index(features), dtype_, shape_,
-                       units(axes[kKey].extent), rows.hint()));
+                       tactics(axes[kKey].extent)));
     const Value scores = value(static_cast<int>(nest().body.size()) - 1);
 
     // A query that sees no key at all gives zeros, as it does in the library.
@@ -117,7 +117,7 @@ class AttentionEmitter : public ProductEmitter {
     Matrix values = matrix(attention_.value);
     std::swap(values.line_stride, values.depth_stride);
     const Value sums = multiply({weights, keys.length, index(1)}, values, keys.length, dtype_,
-                                shape_, units(features), rows.hint());
+                                shape_, tactics(features));
     sym::Exprs at{axes[kBatch].index(), axes[kHead].index(), axes[kQuery].index()};
     write(attention_.log_sums, at, compute(ScalarOp::Add, {top, compute(ScalarOp::Log, {total})}));
     at.push_back(feature.index());

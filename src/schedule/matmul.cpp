@@ -16,7 +16,14 @@ using sym::Expr;
 using tile::OpKind;
 using tile::Value;
 
-/// The rows of an image that a program copies for its patches.
+/// A run is one trip of the micro-kernel's loop, so this bounds its code.
+constexpr int64_t kLongestRun = 8;
+
+Expr is_within(const Expr& position, const Expr& length) {
+  return sym::less_equal(0, position) * sym::less(position, length);
+}
+
+/// The rows of a planar image that a program copies for its patches.
 ///
 /// There is one copy for each tap across, and for each phase of the stride down. In one of those,
 /// what any tap sees at all the program's positions is a single run of memory.
@@ -44,9 +51,8 @@ class MatmulEmitter : public ProductEmitter {
     const graph::Layout& layout = blocking.left.factor.view.layout;
     const Matrix x = matrix(blocking.left, left);
     const Matrix y = matrix(blocking.right, right);
-    const int64_t likely_rows = std::min(blocking.left.block.hint(), layout.sizes[1].hint());
     Value product = multiply(x, y, index(layout.sizes[2]), layout.dtype, {left.dim, right.dim},
-                             {blocking.left.unit, blocking.right.unit}, likely_rows);
+                             blocking.tactics());
 
     const Part& rows = blocking.transposed ? right : left;
     const Part& columns = blocking.transposed ? left : right;
@@ -71,11 +77,17 @@ class MatmulEmitter : public ProductEmitter {
 
   Matrix matrix(const Side& side, const Part& part) {
     const auto& [tensor, layout] = side.factor.view;
-    if (side.factor.patches) return patches(side, *side.factor.patches, part);
-    const Value line_stride = index(layout.strides[1]);
-    return {b().add_ptr(pointer(tensor, layout.dtype, start_of_batch(side)),
-                        times(part.start, line_stride)),
-            line_stride, index(layout.strides[2])};
+    if (const auto& patches = side.factor.patches) {
+      return patches->channels_last ? pixel_patches(side, *patches, part)
+                                    : planar_patches(side, *patches, part);
+    }
+    const bool is_packed = side.factor.panel != 0;
+    // A part starts where a panel does.
+    const Value skipped = times(part.start, index(is_packed ? layout.sizes[2] : layout.strides[1]));
+    return {.data = b().add_ptr(pointer(tensor, layout.dtype, start_of_batch(side)), skipped),
+            .line_stride = index(layout.strides[1]),
+            .depth_stride = index(layout.strides[2]),
+            .is_packed = is_packed};
   }
 
   /// Makes the tile one over new axes of these extents, and returns their indices.
@@ -91,9 +103,71 @@ class MatmulEmitter : public ProductEmitter {
     return indices;
   }
 
-  Matrix patches(const Side& side, const fusion::Patches& patches, const Part& part) {
-    const auto& [channels, channel_stride, down, across] = patches;
+  /// Cuts an axis of the open tile, which runs down the image, to the program's share.
+  void limit_rows(const Side& side, int axis, Value first, Value count) {
+    if (side.blocks() == 1) return;
+    tile_[axis].start = first;
+    if (tile_[axis].axis.extent != 1) shape_[axis] = b().extent(count);
+  }
+
+  /// Of a channels-last image. Each position's patch is a few runs of memory, so the product reads
+  /// them where they are: in the image, or in a padded copy of the program's rows.
+  Matrix pixel_patches(const Side& side, const fusion::Patches& patches, const Part& part) {
     const auto& [tensor, layout] = side.factor.view;
+    const Expr& channels = patches.channels;
+    const fusion::Window& down = patches.down;
+    const fusion::Window& across = patches.across;
+    const Value first = b().apply(OpKind::DivUI, {part.start, index(across.positions)});
+    const Value count = b().apply(OpKind::DivUI, {part.length, index(across.positions)});
+    const Value top = times(first, index(down.stride));
+
+    Matrix matrix;
+    Expr pitch = down.memory_stride;
+    if (down.padding == 0 && across.padding == 0) {
+      matrix.data = b().add_ptr(pointer(tensor, layout.dtype, start_of_batch(side)),
+                                times(top, index(pitch)));
+    } else {
+      pitch = across.span() * channels;
+      const sym::Exprs i = open_tile({down.span(), pitch});
+      limit_rows(side, 0, top,
+                 add(times(count, index(down.stride)), index(down.reach() + 1 - down.stride)));
+      bind_tile();
+      const Expr y = i[0] - down.padding;
+      const Expr x = i[1] - across.padding * channels;
+      matrix.data = copy_padded(side, y * down.memory_stride + x,
+                                is_within(y, down.length) * is_within(x, across.length * channels));
+    }
+
+    const sym::Exprs at = open_tile({down.positions, across.positions});
+    limit_rows(side, 0, index(0), count);
+    bind_tile();
+    matrix.line_stride = table(at[0] * down.stride * pitch + at[1] * across.stride * channels);
+
+    const bool taps_touch = across.dilation == 1;
+    const Expr stretch = taps_touch ? across.taps * channels : channels;
+    matrix.run = kLongestRun;
+    while (sym::mod(stretch, matrix.run) != 0) --matrix.run;
+    const sym::Exprs k = open_tile(
+        {down.taps, taps_touch ? Expr(1) : across.taps, sym::floor_div(stretch, matrix.run)});
+    bind_tile();
+    matrix.depth_stride =
+        table(k[0] * down.dilation * pitch + k[1] * across.dilation * channels + k[2] * matrix.run);
+    return matrix;
+  }
+
+  Value table(const Expr& offset) { return b().broadcast(index(offset), shape_); }
+
+  /// The open tile of an image's elements, with zeros where they are not `inside` it.
+  Value copy_padded(const Side& side, const Expr& offset, const Expr& inside) {
+    const auto& [tensor, layout] = side.factor.view;
+    const Value from = pointer(tensor, layout.dtype, start_of_batch(side) + offset);
+    const Value mask = truth(inside);
+    const Value zero = mask ? b().real(tile::scalar_of(layout.dtype), 0) : Value{};
+    return b().broadcast(b().load(from, mask, zero), shape_);
+  }
+
+  Matrix planar_patches(const Side& side, const fusion::Patches& patches, const Part& part) {
+    const auto& [channels_last, channels, channel_stride, down, across] = patches;
     const Band band(down);
     const Value width = index(across.positions);
     const Value height =
@@ -102,18 +176,13 @@ class MatmulEmitter : public ProductEmitter {
     constexpr int kRowAxis = 3;
     const sym::Exprs i = open_tile(
         {channels, across.taps, band.phases, down.positions + band.extra_rows, across.positions});
-    tile_[kRowAxis].start = b().apply(OpKind::DivUI, {part.start, width});
-    if (side.blocks() != 1 && i[kRowAxis] != 0) shape_[kRowAxis] = b().extent(height);
+    limit_rows(side, kRowAxis, b().apply(OpKind::DivUI, {part.start, width}), height);
     bind_tile();
     const Expr y = i[kRowAxis] * down.stride + i[2] - down.padding;
     const Expr x = i[4] * across.stride + i[1] * across.dilation - across.padding;
-    const Value from = pointer(tensor, layout.dtype,
-                               start_of_batch(side) + i[0] * channel_stride +
-                                   y * down.memory_stride + x * across.memory_stride);
-    const Value inside = truth(sym::less_equal(0, y) * sym::less(y, down.length) *
-                               sym::less_equal(0, x) * sym::less(x, across.length));
-    const Value zero = inside ? b().real(tile::scalar_of(layout.dtype), 0) : Value{};
-    const Value copies = b().broadcast(b().load(from, inside, zero), shape_);
+    const Value copies =
+        copy_padded(side, i[0] * channel_stride + y * down.memory_stride + x * across.memory_stride,
+                    is_within(y, down.length) * is_within(x, across.length));
 
     const sym::Exprs k = open_tile({channels, down.taps, across.taps});
     bind_tile();

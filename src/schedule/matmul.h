@@ -16,7 +16,10 @@ struct Processor {
 Kernel schedule_matmul(const graph::Graph& graph, const fusion::Contraction& product,
                        const fusion::Nest& nest, const Processor& processor);
 
-/// How much of a convolution's input each of that kernel's programs copies.
+/// How many columns each panel should have, if the product's right operand is packed ahead.
+int64_t panel_width(const fusion::Contraction& product, const Processor& processor);
+
+/// How much of a planar convolution's input each of that kernel's programs copies.
 int64_t likely_patch_bytes(const fusion::Contraction& product, const Processor& processor);
 
 }  // namespace tilefuse::schedule

@@ -9,13 +9,18 @@ namespace {
 
 using sym::Expr;
 
-// A slab of this many packed rows fits in half a second-level cache of 512 KB.
-constexpr int64_t kMostRows = 288;
-constexpr int64_t kMostColumns = 576;
-// A single row is packed nowhere, and gains from long runs of memory.
-constexpr int64_t kMostColumnsOfOneRow = 4096;
+// A slab of this many packed lines fits in half a second-level cache of 512 KB.
+constexpr int64_t kMostResident = 288;
+constexpr int64_t kMostStreamed = 576;
+// So few rows are multiplied without packing.
+constexpr int64_t kFewRows = 4;
+// Up to this many rows, a product waits for memory, and gains from long runs of it.
+constexpr int64_t kThin = 12;
+constexpr int64_t kMostColumnsOfThin = 4096;
 // Packing an element costs about as much as this many multiply-adds.
 constexpr double kPackingCost = 5;
+constexpr int kTallest = 12;
+constexpr int kTallestInPlace = 8;
 
 int64_t likely(const Expr& length) { return std::max<int64_t>(length.hint(), 1); }
 
@@ -26,19 +31,81 @@ double padded(const Expr& length, int64_t unit) {
   return static_cast<double>(n + padding);
 }
 
-/// Only the right operand is prefetched and has its width padded to vectors. So a large operand
-/// that meets few columns is better there, if the depth pays for transposing the result.
-bool prefers_transpose(const fusion::Contraction& product) {
-  constexpr int64_t kShallowest = 256;
-  constexpr int64_t kCachedElements = int64_t{128} << 10;
-  const sym::Exprs& sizes = product.result.layout.sizes;
-  if (sizes[2] == 1) return true;
-  const graph::Layout& left = product.rows.view.layout;
-  const int64_t rows = likely(sizes[1]);
-  const int64_t columns = likely(sizes[2]);
-  const int64_t depth = likely(left.sizes[2]);
-  return left.strides[2] == 1 && columns < std::min(rows, kMostRows) && depth >= kShallowest &&
-         rows * depth > kCachedElements;
+bool is_few(const Expr& rows) { return rows.constant().value_or(kFewRows + 1) <= kFewRows; }
+
+/// Whether the micro-kernel can read it as its left operand without packing it.
+bool has_contiguous_lines(const fusion::Factor& factor) {
+  return factor.patches ? factor.patches->channels_last : factor.view.layout.strides[2] == 1;
+}
+
+/// A register block, and the cycles that a step of depth takes with it over the whole product.
+struct Fit {
+  Units units;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+// The model is a core that starts two multiply-adds and two loads in a cycle.
+Fit fit_units(const Expr& rows, const Expr& columns, int64_t lanes, const Processor& processor,
+              int most_height, int64_t only_columns = 0) {
+  constexpr int kMostVectors = 4;
+  constexpr double kLatency = 4;
+  constexpr double kOverhead = 0.2;
+  constexpr double kLoadPressure = 0.02;
+  Fit best;
+  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
+    if (only_columns != 0 && only_columns != vectors * lanes) continue;
+    // Besides the sums, registers hold one row of b and one element of a.
+    const int tallest = std::min((processor.vector_registers - vectors - 1) / vectors, most_height);
+    for (int height = 1; height <= tallest; ++height) {
+      const Units units{height, vectors * lanes};
+      const int loads = height + vectors;
+      const double step = std::max({height * vectors / 2.0, loads / 2.0, kLatency}) + kOverhead +
+                          kLoadPressure * loads;
+      const double cycles = padded(rows, units.rows) * padded(columns, units.columns) * step /
+                            static_cast<double>(units.rows * units.columns);
+      if (cycles < best.cycles) best = {units, cycles};
+    }
+  }
+  return best;
+}
+
+/// Sets the units of a product that is computed this way round, and returns its cycles for each
+/// step of depth.
+double fit(Blocking& blocking, const Processor& processor, bool packs_ahead) {
+  // The cycles to move one vector, as it is or transposed.
+  constexpr double kCopy = 1.5;
+  constexpr double kTranspose = 7;
+  constexpr double kTransposeResult = 12;
+  const auto& [left, right, transposed, streams_left] = blocking;
+  const graph::Layout& layout = left.factor.view.layout;
+  const int64_t lanes = processor.vector_bytes / size_of(layout.dtype);
+  const int64_t rows = likely(left.length());
+  const int64_t columns = likely(right.length());
+  const bool is_contiguous = has_contiguous_lines(left.factor);
+  blocking.streams_left = is_contiguous && rows > columns;
+
+  // Rows that are read where they lie need a register each for their address.
+  const bool reads_in_place = is_contiguous && (streams_left || packs_ahead || left.factor.patches);
+  const Fit best = fit_units(left.length(), right.length(), lanes, processor,
+                             reads_in_place ? kTallestInPlace : kTallest, right.factor.panel);
+  blocking.left.unit = best.units.rows;
+  blocking.right.unit = best.units.columns;
+
+  const auto vectors = [&](int64_t count) {
+    return static_cast<double>(count) / static_cast<double>(lanes);
+  };
+  const auto blocks = [](int64_t length, int64_t most) {
+    return std::ceil(static_cast<double>(length) / static_cast<double>(most));
+  };
+  double cycles = best.cycles;
+  cycles += vectors(columns) * blocks(rows, streams_left ? kMostStreamed : kMostResident) *
+            (has_contiguous_lines(right.factor) ? kTranspose : kCopy);
+  if (!reads_in_place) cycles += vectors(rows) * blocks(columns, kMostStreamed) * 2 * kCopy;
+  if (transposed) {
+    cycles +=
+        vectors(rows * columns) * kTransposeResult / static_cast<double>(likely(layout.sizes[2]));
+  }
+  return cycles;
 }
 
 /// The length of even blocks of at most about `most`, whose number is a multiple of `ways`.
@@ -52,13 +119,19 @@ Expr block_of(const Side& side, int64_t most, int64_t ways) {
 }
 
 /// Picks the blocks with which the busiest thread is done soonest.
-void choose_blocks(Side& rows, Side& columns, int threads) {
-  const int64_t most_columns = rows.length() == 1 ? kMostColumnsOfOneRow : kMostColumns;
+void choose_blocks(Blocking& blocking, int threads) {
+  Side& rows = blocking.left;
+  Side& columns = blocking.right;
+  // The operand that stays in the cache gets the shorter side.
+  const int64_t most_rows = blocking.streams_left ? kMostStreamed : kMostResident;
+  int64_t most_columns = blocking.streams_left ? kMostResident : kMostStreamed;
+  if (likely(rows.length()) <= kThin && columns.factor.panel == 0)
+    most_columns = kMostColumnsOfThin;
   const int64_t batches = likely(rows.factor.view.layout.sizes[0]);
   double least = std::numeric_limits<double>::infinity();
   std::pair<Expr, Expr> best;
   for (int64_t down = 1; down <= threads; ++down) {
-    rows.block = block_of(rows, kMostRows, down);
+    rows.block = block_of(rows, most_rows, down);
     for (int64_t across = 1; down * across <= threads; ++across) {
       columns.block = block_of(columns, most_columns, across);
       const int64_t programs = batches * likely(rows.blocks()) * likely(columns.blocks());
@@ -77,43 +150,39 @@ void choose_blocks(Side& rows, Side& columns, int threads) {
 
 }  // namespace
 
-// The model is a core that starts two multiply-adds and two loads in a cycle.
 Units choose_units(const Expr& rows, const Expr& columns, DType dtype, const Processor& processor) {
-  constexpr int kMostVectors = 4;
-  constexpr int kTallest = 12;
-  constexpr double kLatency = 4;
-  constexpr double kOverhead = 0.2;
-  constexpr double kLoadPressure = 0.02;
-  double least = std::numeric_limits<double>::infinity();
-  Units best;
-  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
-    // Besides the sums, registers hold one row of b and one element of a.
-    const int tallest = std::min((processor.vector_registers - vectors - 1) / vectors, kTallest);
-    for (int height = 1; height <= tallest; ++height) {
-      const Units units{height, int64_t{vectors} * processor.vector_bytes / size_of(dtype)};
-      const int loads = height + vectors;
-      const double step = std::max({height * vectors / 2.0, loads / 2.0, kLatency}) + kOverhead +
-                          kLoadPressure * loads;
-      const double cycles = padded(rows, units.rows) * padded(columns, units.columns) * step /
-                            static_cast<double>(units.rows * units.columns);
-      if (cycles < least) {
-        least = cycles;
-        best = units;
-      }
-    }
-  }
-  return best;
+  return fit_units(rows, columns, processor.vector_bytes / size_of(dtype), processor, kTallest)
+      .units;
+}
+
+Tactics Blocking::tactics() const {
+  const auto likely_part = [](const Side& side) {
+    return std::min(side.block.hint(), side.length().hint());
+  };
+  return {{left.unit, right.unit}, likely_part(left), likely_part(right), streams_left};
 }
 
 Blocking choose_blocking(const fusion::Contraction& product, const Processor& processor) {
-  Blocking blocking{{product.rows}, {product.columns}, prefers_transpose(product)};
-  if (blocking.transposed) std::swap(blocking.left, blocking.right);
-  const Units units = choose_units(blocking.left.length(), blocking.right.length(),
-                                   product.result.layout.dtype, processor);
-  blocking.left.unit = units.rows;
-  blocking.right.unit = units.columns;
-  choose_blocks(blocking.left, blocking.right, processor.threads);
+  const bool is_packed = product.columns.panel != 0;
+  Blocking blocking{{product.rows}, {product.columns}};
+  const double cycles = fit(blocking, processor, is_packed);
+  // Only the left operand can be channels-last patches, and only the right one packed.
+  if (!is_packed && !product.rows.patches) {
+    Blocking turned{{product.columns}, {product.rows}, /*transposed=*/true};
+    const bool is_faster = fit(turned, processor, false) < cycles;
+    const Expr& rows = blocking.left.length();
+    const Expr& columns = blocking.right.length();
+    if (is_few(columns) ? likely(columns) < likely(rows) : !is_few(rows) && is_faster)
+      blocking = turned;
+  }
+  choose_blocks(blocking, processor.threads);
   return blocking;
+}
+
+int64_t panel_width(const fusion::Contraction& product, const Processor& processor) {
+  Blocking blocking{{product.rows}, {product.columns}};
+  fit(blocking, processor, /*packs_ahead=*/true);
+  return blocking.right.unit;
 }
 
 }  // namespace tilefuse::schedule

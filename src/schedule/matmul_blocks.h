@@ -26,11 +26,23 @@ struct Units {
 Units choose_units(const sym::Expr& rows, const sym::Expr& columns, DType dtype,
                    const Processor& processor);
 
+/// How a Product is best run.
+struct Tactics {
+  Units units;
+  int64_t likely_rows = 1;
+  int64_t likely_columns = 1;
+  /// Whether the left operand is the one to prefetch, while the right one stays in the cache.
+  bool streams_left = false;
+};
+
 struct Blocking {
   Side left;
   Side right;
   /// Whether the product is computed as its own transpose, so that `left` is its columns.
   bool transposed = false;
+  bool streams_left = false;
+
+  Tactics tactics() const;
 };
 
 Blocking choose_blocking(const fusion::Contraction& product, const Processor& processor);

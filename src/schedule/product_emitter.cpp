@@ -35,14 +35,19 @@ ProductEmitter::Part ProductEmitter::take_part(const Expr& extent, const Expr& b
 }
 
 Value ProductEmitter::multiply(const Matrix& left, const Matrix& right, Value depth, DType dtype,
-                               const tile::Shape& shape, const Units& units, int64_t likely_rows) {
-  return b().create(OpKind::Product,
-                    {left.data, left.line_stride, left.depth_stride, right.data, right.depth_stride,
-                     right.line_stride, depth},
-                    {tile::scalar_of(dtype), 0, shape},
-                    {{"rows", units.rows},
-                     {"columns", units.columns},
-                     {"likelyRows", std::max<int64_t>(likely_rows, 1)}});
+                               const tile::Shape& shape, const Tactics& tactics) {
+  tile::Attributes attrs{{"rows", tactics.units.rows},
+                         {"columns", tactics.units.columns},
+                         {"likelyRows", std::max<int64_t>(tactics.likely_rows, 1)},
+                         {"likelyColumns", std::max<int64_t>(tactics.likely_columns, 1)}};
+  if (tactics.streams_left) attrs.set("streamsLeft", int64_t{1});
+  if (left.run != 0) attrs.set("run", left.run);
+  if (right.is_packed) attrs.set("packed", int64_t{1});
+  const tile::Values operands{left.data,  left.line_stride,   left.depth_stride,
+                              right.data, right.depth_stride, right.line_stride,
+                              depth};
+  return b().create(OpKind::Product, operands, {tile::scalar_of(dtype), 0, shape},
+                    std::move(attrs));
 }
 
 }  // namespace tilefuse::schedule

@@ -22,6 +22,9 @@ class ProductEmitter : public TileEmitter {
     tile::Value data;
     tile::Value line_stride;
     tile::Value depth_stride;
+    /// If `line_stride` is a tile of offsets, how many adjacent steps each depth offset leads to.
+    int64_t run = 0;
+    bool is_packed = false;
   };
 
   tile::Value add(tile::Value x, tile::Value y) { return b().apply(tile::OpKind::AddI, {x, y}); }
@@ -34,7 +37,7 @@ class ProductEmitter : public TileEmitter {
   Part take_part(const sym::Expr& extent, const sym::Expr& block, tile::Value& number);
 
   tile::Value multiply(const Matrix& left, const Matrix& right, tile::Value depth, DType dtype,
-                       const tile::Shape& shape, const Units& units, int64_t likely_rows);
+                       const tile::Shape& shape, const Tactics& tactics);
 
  private:
   tile::Value fold(int /*statement*/) override { TF_FAIL("a product's nest has a reduction"); }

@@ -338,14 +338,16 @@ class OpChecker {
             "wrong result");
     for (size_t i = 0; i < in_.size(); ++i) {
       const bool is_data = i == 0 || i == 3;
-      const bool may_be_tile = is_data || i == 2 || i == 4;
+      const bool may_be_tile = i <= 4;
       const Type single =
           is_data && !in_[i].is_tile() ? pointer_to(scalar) : Type{is_data ? scalar : Scalar::I64};
       require((may_be_tile ? in_[i].element() : in_[i]) == single, "wrong types");
     }
-    for (const char* name : {"rows", "columns", "likelyRows"}) {
+    for (const char* name : {"rows", "columns", "likelyRows", "likelyColumns"}) {
       require(attribute<int64_t>(name) > 0, "an attribute is out of range");
     }
+    require(!in_[1].is_tile() || (in_[2].is_tile() && attribute<int64_t>("run") > 0),
+            "offsets of rows need offsets of runs");
   }
 
   void check_dot() const {

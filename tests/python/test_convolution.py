@@ -10,15 +10,16 @@ from own_matmuls import assert_as_accurate, compile_with, run_recorded
 CONVOLUTION = "aten.convolution.default"
 
 
-def kinds(fn, *args):
-    got, steps = run_recorded(compile_with(fn), *args)
+def kinds(fn, *args, freeze=False):
+    got, steps = run_recorded(compile_with(fn, freeze=freeze), *args)
     assert_as_accurate(got, fn, *args)
     assert got.stride() == fn(*args).stride()
     return [step.kind for step in steps if CONVOLUTION in step.ops]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_windows(seed):
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("layout", ["planar", "channels_last"])
+def test_windows(seed, layout):
     rng = random.Random(seed)
     taps, stride, padding, dilation = (
         [rng.choice(options) for _ in range(2)]
@@ -31,13 +32,17 @@ def test_windows(seed):
     channels, filters = rng.choice([1, 3, 30]), rng.choice([1, 5, 16, 50])
     # The image is cut out of NaNs, which padding must not read.
     whole = torch.full((rng.choice([1, 2]), channels, sizes[0] + 2, sizes[1] + 2), torch.nan)
+    if layout == "channels_last":
+        whole = whole.contiguous(memory_format=torch.channels_last)
     args = [whole[..., 1:-1, 1:-1].normal_(), torch.randn(filters, channels, *taps)]
     args += [torch.randn(filters)] * (seed % 2)
 
     def fn(x, w, b=None):
         return F.conv2d(x, w, b, stride, padding, dilation)
 
-    assert kinds(fn, *args) == ["generated"]
+    if layout == "channels_last" and seed % 3:
+        args[1] = torch.nn.Parameter(args[1], requires_grad=False)
+    assert set(kinds(fn, *args, freeze=True)) == {"generated"}
 
 
 @pytest.mark.parametrize(("channels", "taps"), [(70, 3), (500, 1)])
@@ -61,7 +66,6 @@ def test_pointwise(layout):
         lambda x, w: F.conv2d(x, w[:, :2], groups=2),
         lambda x, w: F.conv_transpose2d(x, w),
         lambda x, w: F.conv1d(x[..., 0], w[..., 0]),
-        lambda x, w: F.conv2d(x.contiguous(memory_format=torch.channels_last), w),
     ],
 )
 def test_others_are_library_steps(fn):
@@ -75,6 +79,25 @@ def test_infinity_reaches_only_the_windows_that_cover_it():
     x, w = torch.randn(1, 3, 12, 12), torch.randn(8, 3, 3, 3)
     x[0, 1, 4, 11], x[0, 2, 11, 0] = torch.inf, torch.nan
     torch.testing.assert_close(compile_with(fn)(x, w), fn(x, w), equal_nan=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_frozen_network_is_one_kernel_for_each_convolution(dynamic):
+    first, second = torch.nn.Conv2d(8, 40, 3, 2, 1), torch.nn.Conv2d(40, 40, 3, padding=1)
+    last = torch.nn.Conv2d(40, 70, 1)
+
+    def network(x):
+        y = first(x).relu()
+        return last((second(y) + y).relu()).mean((2, 3))
+
+    compiled = compile_with(network, dynamic=dynamic, freeze=True)
+    for sizes in [(2, 8, 20, 26), (3, 8, 45, 131), (2, 8, 4, 700)][: 3 if dynamic else 1]:
+        x = torch.randn(sizes)
+        with torch.no_grad():
+            got, steps = run_recorded(compiled, x)
+            torch.testing.assert_close(got, network(x))
+        # The others turn the input, and take the mean.
+        assert [step.kind for step in steps] == ["generated"] * 5
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

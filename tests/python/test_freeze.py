@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from own_matmuls import compile_with, run_recorded
+from own_matmuls import assert_as_accurate, compile_with, run_recorded
 from torch import nn
 
 from tilefuse import _freeze
@@ -219,3 +219,20 @@ def test_a_merged_result_that_is_returned_or_flattened_keeps_its_layout():
     compiled = compile_with(fn, own=False, freeze=True)
     torch.testing.assert_close(compiled(x), fn(x), check_stride=True)
     assert sum(op in MATMULS for op in ops_of(compiled, x)) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(2, 5, 3), (7, 1003, 70), (130, 1600, 700), (700, 50, 33)]
+)
+def test_packed_weights(rows, depth, columns, dtype):
+    weight, bias = (
+        nn.Parameter(torch.randn(*s, dtype=dtype)) for s in [(columns, depth), [columns]]
+    )
+    args = torch.randn(rows, depth, dtype=dtype), weight, bias
+    compiled = compile_with(F.linear, freeze=True)
+    got = compiled(*args)
+    assert_as_accurate(got, F.linear, *args)
+    # The kernel reads its own copy, so a write that no counter records does not reach it.
+    weight.data.zero_()
+    assert torch.equal(compiled(*args), got)

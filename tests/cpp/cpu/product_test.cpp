@@ -24,18 +24,21 @@ struct Form {
 tile::Module make_product(const Form& form) {
   const tile::Type floats = pointer_to(Scalar::F32);
   const tile::Type size{Scalar::I64};
-  return make_kernel({floats, floats, floats, size, size, size}, [&](tile::Builder& b,
-                                                                     const tile::Values& p) {
-    const tile::Value one = b.integer(Scalar::I64, 1);
-    const tile::Shape shape{b.extent(p[3]), b.extent(p[4])};
-    const tile::Value product = b.create(
-        tile::OpKind::Product,
-        {p[0], form.flips_a ? one : p[5], form.flips_a ? p[3] : one, p[1],
-         form.flips_b ? one : p[4], form.flips_b ? p[5] : one, p[5]},
-        {Scalar::F32, 0, shape},
-        {{"rows", form.block_rows}, {"columns", form.block_columns}, {"likelyRows", int64_t{64}}});
-    b.store(b.strided(p[2], {p[4], one}, shape), product);
-  });
+  return make_kernel(
+      {floats, floats, floats, size, size, size}, [&](tile::Builder& b, const tile::Values& p) {
+        const tile::Value one = b.integer(Scalar::I64, 1);
+        const tile::Shape shape{b.extent(p[3]), b.extent(p[4])};
+        const tile::Value product =
+            b.create(tile::OpKind::Product,
+                     {p[0], form.flips_a ? one : p[5], form.flips_a ? p[3] : one, p[1],
+                      form.flips_b ? one : p[4], form.flips_b ? p[5] : one, p[5]},
+                     {Scalar::F32, 0, shape},
+                     {{"rows", form.block_rows},
+                      {"columns", form.block_columns},
+                      {"likelyRows", int64_t{64}},
+                      {"likelyColumns", int64_t{640}}});
+        b.store(b.strided(p[2], {p[4], one}, shape), product);
+      });
 }
 
 /// Floats that end where readable memory does.

@@ -1,0 +1,57 @@
+#include <map>
+#include <utility>
+
+#include "graph/builder.h"
+#include "graph/convolution.h"
+#include "graph/freeze.h"
+
+namespace tilefuse::graph {
+namespace {
+
+/// Cuts the last axis into panels, which become the first. Zeros fill the last panel.
+Val pack(Builder& b, const Val& weight, int64_t panel) {
+  const Expr& columns = weight.sizes().back();
+  Exprs sizes = weight.sizes();
+  sizes.back() = panel;
+  sizes.insert(sizes.begin(), sym::ceil_div(columns, panel));
+  const auto at = [&](const Exprs& i) {
+    Exprs index(i.begin() + 1, i.end());
+    index.back() += i.front() * panel;
+    return index;
+  };
+  const Val packed = b.overlay(
+      weight, sizes, at, [&](const Exprs& i) { return sym::less(at(i).back(), columns); },
+      b.scalar({0}, weight.dtype()));
+  return b.copy(packed, contiguous(weight.dtype(), sizes));
+}
+
+}  // namespace
+
+void pack_weights(Graph& graph, const std::vector<int>& weights,
+                  const std::function<int64_t(const Node&)>& panel_of) {
+  const std::vector<bool> constant = hoist_constants(graph, weights);
+  std::map<Exprs, View> known;  // Layers may share a weight.
+  Builder b(graph);
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const bool is_matmul = std::holds_alternative<Matmul>(node.op);
+    const bool has_weight = (is_matmul || is_convolution(node)) &&
+                            node.operand(1).layout.rank() == (is_matmul ? 2 : 4) &&
+                            constant[node.operand(1).tensor] && !constant[node.result().tensor];
+    if (const int64_t panel = has_weight ? panel_of(node) : 0) {
+      const Val weight = b.val(node.operand(1));
+      Exprs key{weight.view.tensor, static_cast<int>(weight.dtype()), weight.layout().offset,
+                panel};
+      key.insert(key.end(), weight.sizes().begin(), weight.sizes().end());
+      key.insert(key.end(), weight.layout().strides.begin(), weight.layout().strides.end());
+      const auto [entry, is_new] = known.try_emplace(std::move(key));
+      if (is_new) {
+        b.begin(node.source, weight.device());
+        entry->second = pack(b, is_matmul ? weight : permute(weight, {2, 3, 1, 0}), panel).view;
+      }
+      node.operands[1] = entry->second;
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+}
+
+}  // namespace tilefuse::graph
