@@ -68,7 +68,7 @@ format: $(VENV)/.installed  ## Format all C++ and Python.
 	$(PYTHON) -m ruff format --quiet
 	@clang-format-19 -i $(CXX_FILES)
 
-bench: build  ## Time Tilefuse beside eager and Inductor. Try ARGS=--help.
+bench: build $(VENV)/.peers  ## Time Tilefuse beside its peers. Try ARGS=--help.
 	$(PYTHON) -m benchmarks $(ARGS)
 
 wheel: $(VENV)/.installed  ## Build a wheel into dist/, and check that it is self-contained.

@@ -18,8 +18,9 @@ class Workload:
     step: Callable[[Callable[..., Any]], object]
     # The same step in float32, if it runs in less.
     reference: Callable[[], object] | None = None
-    # For inference, the module whose logits `forward` gives.
+    # For inference, the module whose logits `forward` gives, and its argument.
     model: Any = None
+    inputs: torch.Tensor | None = None
 
 
 def bert(settings: Settings) -> Workload:
@@ -123,7 +124,7 @@ def _inference(settings: Settings, model: Any, inputs: torch.Tensor) -> Workload
         return copy.deepcopy(model).float()(wide).logits
 
     narrow = settings.dtype != torch.float32
-    return Workload(forward, lambda fn: fn(inputs), reference if narrow else None, model)
+    return Workload(forward, lambda fn: fn(inputs), reference if narrow else None, model, inputs)
 
 
 WORKLOADS = {make.__name__: make for make in (bert, llama, distilgpt2, resnet, bert_train)}

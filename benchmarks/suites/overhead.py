@@ -1,5 +1,6 @@
 """Calls that compute next to nothing, so that the time is Dynamo's and the runtime's."""
 
+from dataclasses import replace
 from functools import partial, reduce
 
 import torch
@@ -11,8 +12,12 @@ from tilefuse._options import Options
 
 
 def tiny(settings: Settings) -> Contest:
+    """Beside it, the same function from a back end whose code only returns a result."""
     args = [torch.randn(8, device=settings.device) for _ in range(2)]
-    return compiled(lambda x, y: (x * y + 1).relu(), args, settings)
+    results = [(args[0] * args[1] + 1).relu()]
+    idle = torch.compile(lambda x, y: (x * y + 1).relu(), backend=lambda *_: lambda *_: results)
+    contest = compiled(lambda x, y: (x * y + 1).relu(), args, settings)
+    return replace(contest, bounds={"does nothing": partial(idle, *args)})
 
 
 def parameters(count: int, settings: Settings) -> Contest:

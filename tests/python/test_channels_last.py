@@ -1,5 +1,9 @@
 """Networks of convolutions keep channels-last inside, and eager's strides outside."""
 
+import json
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,13 +20,18 @@ def compile_for(device):
 
 def convolution_layouts(fn):
     """For each convolution that the library runs, whether its image is channels-last."""
-    with torch.profiler.profile(record_shapes=True) as profile:
-        fn()
     images = {"aten::convolution": 0, "aten::convolution_backward": 1}
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
+        fn()
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace.json"
+        profile.export_chrome_trace(str(trace))
+        events = json.loads(trace.read_text())["traceEvents"]
     return [
-        event.structured_input_strides[images[event.name]][1] == 1
-        for event in profile.events()
-        if event.name in images
+        event["args"]["Input Strides"][images[event["name"]]][1] == 1
+        for event in events
+        if event["name"] in images
     ]
 
 

@@ -58,7 +58,9 @@ def trace_or_load(
         with _only_time_is_lost("is not cached"):
             place = _Place(store, module, inputs, options)
     if place is None:
-        return trace(lambda aten: compile_imported(Importer(aten)))
+        with wrappers.watch() as seen:
+            function, facts = trace(lambda aten: compile_imported(Importer(aten)))
+        return seen.shorten(function, inputs), facts
 
     entry = None
     with _only_time_is_lost("was not loaded"):
@@ -74,7 +76,7 @@ def trace_or_load(
         place.save(compiler.entry(seen, facts))
         _log.info("A graph was saved.")
     compiler.forget()
-    return function, facts
+    return seen.shorten(function, inputs), facts
 
 
 @contextlib.contextmanager

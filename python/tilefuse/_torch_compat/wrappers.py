@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -47,6 +47,8 @@ class Wrappers:
 
         Only compiled autograd calls `backward_module`.
         """
+        if shortcut := self.shortcut(forward):
+            return shortcut
         kind: Any = aot_autograd_result.GenericAOTAutogradResult
         fields = dict.fromkeys(field.name for field in dataclasses.fields(kind))
         fields.update(
@@ -64,6 +66,34 @@ class Wrappers:
         function: Callable[..., Any] = torch._dynamo.disable(lambda *rest: boxed([*held, *rest]))
         return function
 
+    def shortcut(self, forward: Compiled) -> Callable[..., Any] | None:
+        """The same without the wrappers, if they have next to nothing to do.
+
+        They take longer than a small graph does. An executable turns autograd and autocast off
+        by itself.
+        """
+        facts = self.metadata
+        if (
+            self.saved_outputs is not None
+            or self.config.num_params_buffers
+            or facts.num_mutated_inp_runtime_indices
+            or facts.num_outputs_aliased
+            or facts.num_intermediate_bases
+            or facts.dynamic_outputs
+            or facts.grad_enabled_mutation is not None
+            or facts.is_rng_op_functionalized
+            or getattr(facts, "act_input_paths", None)
+        ):
+            return None
+        written = list(facts.mutated_graph_handled_indices_seen_by_autograd)
+
+        def call(*inputs: Any) -> Any:
+            if written:
+                torch.autograd.graph.increment_version([inputs[i] for i in written])
+            return forward([*inputs])
+
+        return call
+
     def _loadable(self, compiled: Compiled) -> Any:
         compiled._boxed_call = True  # type: ignore[attr-defined]
         return types.SimpleNamespace(
@@ -79,6 +109,18 @@ class Seen:
 
     def __init__(self) -> None:
         self.calls: list[dict[str, Any]] = []
+
+    def shorten(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+        """What AOTAutograd returned for these inputs, or a faster way to do the same."""
+        # Compiled autograd passes lists, which another wrapper flattens.
+        if any(isinstance(each, list | tuple | dict) for each in inputs):
+            return function
+        try:
+            recipe, _ = self.wrappers()
+        except UncacheableError:
+            return function
+        forward = self.calls[0].get("compiled_fw")
+        return (forward and recipe.shortcut(forward)) or function
 
     def wrappers(self) -> tuple[Wrappers, GraphModule | None]:
         """Gives the backward graph too, if there is one."""
