@@ -92,6 +92,10 @@ $(VENV)/.installed: pyproject.toml $(REQUIREMENTS) | packages
 	@scripts/make-venv $(VENV) "$(PYTHON_VERSION)" $(REQUIREMENTS)
 	@touch $@
 
+$(VENV)/.peers: requirements/bench.txt | $(VENV)/.installed
+	@scripts/make-venv $(VENV) "$(PYTHON_VERSION)" $(REQUIREMENTS) $<
+	@touch $@
+
 configure: $(BUILD)/build.ninja
 	@ninja -C $(BUILD) --quiet build.ninja
 

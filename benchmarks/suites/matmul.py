@@ -52,6 +52,7 @@ CASES = {
     "128x768x3072": partial(mm, 128, 768, 3072),
     "linear_128x768x3072": partial(linear, 128, 768, 3072),
     "decode_1": partial(decode, 1),
+    "decode_4": partial(decode, 4),
     "decode_8": partial(decode, 8),
     "conv_64x56x56": partial(convolution, 64, 56),
     "conv_512x7x7": partial(convolution, 512, 7),

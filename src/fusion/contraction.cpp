@@ -144,6 +144,7 @@ std::optional<Contraction> of_convolution(const Node& node) {
   }
   const Exprs sizes =
       is_channels_last ? Exprs{batch, pixels, filters} : Exprs{batch, filters, pixels};
+  product.is_convolution = true;
   product.result = {node.result().tensor, graph::contiguous(result.dtype, sizes)};
   if (node.operands.size() > 2) {
     const Expr& step = node.operand(2).layout.strides[0];

@@ -51,6 +51,7 @@ struct Contraction {
   std::optional<graph::View> addend = {};
   double alpha = 1;
   double beta = 1;
+  bool is_convolution = false;
 };
 
 /// What a Matmul computes, or a convolution that can be run as one without changing any layout.

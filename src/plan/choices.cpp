@@ -4,6 +4,7 @@
 #include <span>
 
 #include "fusion/take_apart.h"
+#include "plan/generated_matmul.h"
 #include "plan/register_pressure.h"
 #include "symbolic/analysis.h"
 
@@ -38,6 +39,8 @@ class Expander {
       const bool is_timed =
           (is_doubted || !task.cautious.empty()) && !graph_.nodes[task.work.node].has_effect;
       add_spliced(std::move(task), size, is_timed, is_strained || (is_timed && is_doubted));
+    } else if (task.work.nest && races_library(graph_.nodes[task.work.node], options_)) {
+      add_matmul(std::move(task));
     } else if (task.work.nest && is_doubted && size_of(task) != 0) {
       const Expr size = size_of(task);
       add_generated(std::move(task), size);
@@ -73,6 +76,14 @@ class Expander {
     tasks.reserve(works.size());
     for (fusion::Task& work : works) tasks.push_back({std::move(work)});
     return tasks;
+  }
+
+  void add_matmul(Task task) {
+    std::vector<fusion::Task> parts = task.work.parts;
+    if (parts.empty()) parts = {task.work};
+    parts.front().nest.reset();
+    const Expr size = size_of(task);
+    offer(std::move(task), {{"in the library", plain(std::move(parts))}}, size, /*is_timed=*/true);
   }
 
   void add_generated(Task task, const Expr& size) {

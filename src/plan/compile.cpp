@@ -165,6 +165,10 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
 
 Compiled compile(const graph::source::Graph& source, const Options& options,
                  std::shared_ptr<cuda::Compiler> cuda) {
+  // The two ways round differently, and a timing need not repeat.
+  if (source.deterministic && !options.own_matmuls) {
+    return compile(source, without_races(options), std::move(cuda));
+  }
   const Progress progress("fusing");
   const auto graph = std::make_shared<graph::Graph>();
   run_pass(options, "lower", *graph, [&](graph::Graph& g) {

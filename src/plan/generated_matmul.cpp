@@ -1,6 +1,7 @@
 #include "plan/generated_matmul.h"
 
 #include "cpu/compile.h"
+#include "plan/choices.h"
 #include "plan/steps.h"
 #include "schedule/attention.h"
 #include "schedule/gpu_attention.h"
@@ -24,8 +25,10 @@ schedule::Processor processor_of(const Options& options) {
   return {target.vector_bytes(), target.vector_registers(), options.threads};
 }
 
-bool can_generate(const graph::Graph& graph, const graph::View& result, const Options& options) {
-  return options.own_matmuls.value_or(beats_library(options.cpu_target)) &&
+/// `wins_anyway` is for a kernel that may run where ours are not known to be the faster ones.
+bool can_generate(const graph::Graph& graph, const graph::View& result, const Options& options,
+                  bool wins_anyway = false) {
+  return options.own_matmuls.value_or(beats_library(options.cpu_target) || wins_anyway) &&
          !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
          (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64);
 }
@@ -56,14 +59,32 @@ void add_launch(ProgramBuilder& builder, schedule::Kernel kernel, const sym::Exp
 
 bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& product,
                       const Options& options) {
-  return can_generate(graph, product.result, options) && !product.rows.view.layout.is_empty() &&
-         !product.columns.view.layout.is_empty() &&
+  // The library packs weights again in every call.
+  const bool is_prepared =
+      options.frozen && options.cpu_target.has("avx2") && !product.columns.patches;
+  const bool is_raced = !product.is_convolution && may_choose(options);
+  return can_generate(graph, product.result, options, is_prepared || is_raced) &&
+         !product.rows.view.layout.is_empty() && !product.columns.view.layout.is_empty() &&
          schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
+}
+
+bool races_library(const graph::Node& node, const Options& options) {
+  const auto product = fusion::contraction_of(node);
+  return product && !product->is_convolution && product->columns.panel == 0 &&
+         may_choose(options) && !options.own_matmuls &&
+         (options.benchmark_fusion || !beats_library(options.cpu_target));
+}
+
+Options without_races(Options options) {
+  options.own_matmuls = options.own_matmuls.value_or(beats_library(options.cpu_target));
+  return options;
 }
 
 int64_t panel_width(const fusion::Contraction& product, const Options& options) {
   // One row reads any layout at the speed of memory, so a copy would only take up space.
   if (product.rows.view.layout.sizes[1] == 1) return 0;
+  // Packed weights would rule the library out, and our speed is known only with AVX2 or more.
+  if (!options.own_matmuls.value_or(options.cpu_target.has("avx2"))) return 0;
   return schedule::panel_width(product, processor_of(options));
 }
 

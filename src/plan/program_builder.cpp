@@ -151,11 +151,18 @@ void ProgramBuilder::end_choice() {
   runtime::Choice& choice = program_.choices.back();
   // The ways are tried over and over, so none of their buffers may share memory with another.
   for (int step = choice.begin; step < step_count(); ++step) {
-    for (const auto& argument : std::get<runtime::Launch>(program_.steps[step].action).arguments) {
-      if (!argument.buffer) continue;
-      runtime::Buffer& used = program_.buffers[*argument.buffer];
+    const auto hold = [&](runtime::BufferId id) {
+      runtime::Buffer& used = program_.buffers[id];
       used.first_step = std::min(used.first_step, choice.begin);
       used.last_step = step_count() - 1;
+    };
+    // A matmul's operands are those of the kernel that it is tried against.
+    if (const auto* matmul = std::get_if<runtime::Matmul>(&program_.steps[step].action)) {
+      hold(matmul->out.buffer);
+      continue;
+    }
+    for (const auto& argument : std::get<runtime::Launch>(program_.steps[step].action).arguments) {
+      if (argument.buffer) hold(*argument.buffer);
     }
   }
   if (choice.identity.empty()) return;

@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <limits>
 
+#include "runtime/matmul.h"
 #include "runtime/trials.h"
 #include "runtime/tuning_cache.h"
 
@@ -86,7 +87,9 @@ const Launch& Chooser::launch(int step) const {
 std::vector<int> Chooser::steps_of(const Choice& choice, int way) const {
   std::vector<int> steps;
   for (int step = begin_of(choice, way); step < choice.ways[way].end; ++step) {
-    TF_CHECK(launchers_[step] != nullptr, "step ", step, " of a choice is no launch");
+    TF_CHECK(launchers_[step] != nullptr ||
+                 std::holds_alternative<Matmul>(frame_.program().steps[step].action),
+             "step ", step, " of a choice is no launch or matmul");
     const std::optional<Slot>& enabled = frame_.program().steps[step].enabled;
     if (!enabled || frame_[*enabled] != 0) steps.push_back(step);
   }
@@ -102,7 +105,7 @@ int Chooser::settle(size_t index) {
   for (int way = 0; way < choice.ways.size() && (is_timed || ways.empty()); ++way) {
     std::string refusal;
     for (const int step : steps_of(choice, way)) {
-      if (refusal.empty()) refusal = launchers_[step]->refusal(frame_);
+      if (refusal.empty() && launchers_[step]) refusal = launchers_[step]->refusal(frame_);
     }
     if (refusal.empty()) {
       ways.push_back(way);
@@ -167,11 +170,19 @@ std::vector<double> Chooser::measure(const Choice& choice, const std::vector<int
   Trials trials(launch(choice.begin).device, frame_);
   std::vector<std::vector<int>> steps;
   for (const int way : ways) {
-    for (const int step : steps.emplace_back(steps_of(choice, way))) trials.protect(launch(step));
+    for (const int step : steps.emplace_back(steps_of(choice, way))) {
+      if (launchers_[step]) trials.protect(launch(step));
+    }
   }
   const auto time = [&](size_t i) {
     return trials.time([&] {
-      for (const int step : steps[i]) launchers_[step]->run(frame_);
+      for (const int step : steps[i]) {
+        if (const auto* matmul = std::get_if<Matmul>(&frame_.program().steps[step].action)) {
+          run_matmul(*matmul, {}, frame_);
+        } else {
+          launchers_[step]->run(frame_);
+        }
+      }
     });
   };
 

@@ -1,5 +1,6 @@
 #include "runtime/frame.h"
 
+#include "runtime/huge_pages.h"
 #include "support/overloaded.h"
 
 namespace tilefuse::runtime {
@@ -123,6 +124,9 @@ void Frame::allocate(BufferId id) {
   const Buffer& buffer = program_.buffers[id];
   TF_CHECK(known_[buffer.bytes], "the size of buffer ", id, " is not known at its first step");
   memory_[id] = memory_of(allocate_tensor(buffer));
+  // A large tensor is usually fresh from the system, and its page faults can cost more than its
+  // kernel.
+  if (buffer.device.is_cpu()) prefer_huge_pages(memory_[id].data, values_[buffer.bytes]);
 }
 
 std::byte* Frame::scratch(Device device, int64_t bytes) {

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from own_matmuls import assert_as_accurate, compile_with, run_recorded, steps_of
 
+import tilefuse
+
 LENGTHS = [1, 2, 3, 5, 8, 13, 16, 24, 37, 64, 97, 192, 200, 301, 600]
 
 
@@ -194,3 +196,23 @@ def test_gradients():
 def test_the_library_is_reported_where_it_runs(dtype, own):
     a = torch.randn(8, 8, dtype=dtype)
     assert steps_of(compile_with(torch.mm, own=own), a, a.T) == [("library", ("aten.mm.default",))]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_matmul_is_timed_against_the_library(dynamic):
+    def fn(x, w, b, total):
+        total += F.linear(x, w, b).relu()
+        return total @ w
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        fn, backend="tilefuse", options={"benchmark_fusion": True}, dynamic=dynamic
+    )
+    args = torch.randn(9, 40), torch.randn(50, 40), torch.randn(50)
+    ours, eager = torch.ones(9, 50), torch.ones(9, 50)
+    for _ in range(2):
+        torch.testing.assert_close(compiled(*args, ours), fn(*args, eager), atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(ours, eager)
+    report = tilefuse.explain(fn, *args, ours, options={"benchmark_fusion": True})
+    notes = [note for step in report.steps for note in step.notes]
+    assert sum("in the library" in note for note in notes) == 2

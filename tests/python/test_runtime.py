@@ -1,6 +1,7 @@
 """What the runtime promises about PyTorch's tensors, modes and threads."""
 
 import resource
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -159,3 +160,27 @@ def test_the_next_call_works_after_memory_ran_out():
     with pytest.raises(torch.OutOfMemoryError, match="out of memory for float32"):
         outer(torch.ones(1).expand(1 << 24))
     assert outer(torch.ones(1).expand(3)).sum() == 9
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_plain_inference_call_skips_aot_autograds_wrappers(cached):
+    def fn(x, total):
+        total += x
+        return x.sin()
+
+    x, total = torch.randn(4), torch.zeros(4)
+    for _ in range(1 + cached):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend="tilefuse")
+        compiled(x, total)
+    files = set()
+    before, version = total.clone(), total._version
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        got = compiled(x, total)
+    finally:
+        sys.setprofile(None)
+    assert [name for name in files if "_functorch/_aot_autograd" in name] == []
+    torch.testing.assert_close((got, total), (x.sin(), before + x))
+    # Autograd and `freeze` learn of the write from this.
+    assert total._version > version
