@@ -13,6 +13,8 @@ from tilefuse._report import recording
 from tilefuse._torch_compat import tracing
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 
+_POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
+
 
 class UntraceableError(Exception):
     """PyTorch cannot make a graph of the call, so no back end ever sees it."""
@@ -155,8 +157,11 @@ def _compare(call, values, shapes_only):
     return None
 
 
-def _is_arbitrary(op):
+def _is_arbitrary(node):
     """Whether an op's result is random, or whatever was in memory."""
+    op = node.target
+    if [user.target for user in node.users] == [_POOL_BACKWARD]:
+        return False  # It stands for a tensor of which only the layout matters.
     seeded = torch.Tag.nondeterministic_seeded in op.tags
     return (seeded and "attention" not in str(op)) or "empty" in str(op)
 
@@ -190,9 +195,9 @@ def check(calls, *, dynamic=False, compiled=True, random=None, compile_aten=_com
             raise
 
     def compiler(module, _inputs):
-        ops = [n.target for n in module.graph.nodes if isinstance(n.target, torch._ops.OpOverload)]
-        outcome.ops.update(map(str, ops))
-        outcome.arbitrary |= any(map(_is_arbitrary, ops))
+        nodes = [n for n in module.graph.nodes if isinstance(n.target, torch._ops.OpOverload)]
+        outcome.ops.update(str(node.target) for node in nodes)
+        outcome.arbitrary |= any(map(_is_arbitrary, nodes))
         run = guarded(compile_aten, module) if compiled else None
 
         def boxed(arguments):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 from op_check import Call, UntraceableError, check
-from opinfo_table import MODES, render
+from opinfo_table import MODES, render, update
 from torch.testing._internal.common_methods_invocations import op_db
 
 SECONDS_PER_JOB = 600
@@ -139,11 +139,14 @@ def parse_arguments():
     parser.add_argument("--log", type=Path, help="keep results here, and skip the passes it has")
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--table", type=Path, help="write the table of ops here")
+    parser.add_argument("--update", action="store_true", help="keep the table's other rows")
     return parser.parse_args()
 
 
 def main():
     settings = parse_arguments()
+    if settings.update and settings.modes != MODES:
+        sys.exit("--update renews whole rows, so it takes no --modes")
     deadline = time.monotonic() + 60 * settings.minutes
     jobs = [
         (entry, mode)
@@ -180,7 +183,11 @@ def main():
 
     keys = [(name_of(entry), mode) for entry, mode in jobs]
     wanted = [results[key] for key in keys if key in results]
-    if settings.table:
+    if settings.table and settings.update:
+        whole = {entry for entry, _ in keys} - {key[0] for key in keys if key not in results}
+        renewed = [result for result in wanted if result["entry"] in whole]
+        settings.table.write_text(update(settings.table.read_text(), renewed))
+    elif settings.table:
         settings.table.write_text(
             render(wanted, [key for key in keys if key not in results], settings)
         )

@@ -1,11 +1,20 @@
 """Turns the results of opinfo_sweep.py into docs/ops.md."""
 
 import platform
+import re
 from collections import Counter, defaultdict
 
 import torch
 
 MODES = ["float32", "gradients", "bfloat16", "int64", "bool"]
+
+SUMMARY = """\
+| Entries | |
+|---|--:|
+| Run | {entries} |
+| With no fallback in any column that was run | {compiled} |
+| With no fallback in the forward pass | {forward} |
+| With a wrong result, an error or a crash | {failed} |"""
 
 PAGE = """\
 # Ops
@@ -13,20 +22,19 @@ PAGE = """\
 Every PyTorch op works under Tilefuse. It is either compiled, or it is a fallback that PyTorch runs.
 The option `strict` makes a fallback an error, and `tilefuse.explain` shows which steps are which.
 Matmul, convolution and attention count as compiled here, also where a library runs them.
+Of the Core ATen ops, these fall back: FFT, `sort`, `randperm`, `topk` (unless `strict`), `resize_`,
+and `as_strided` at a given offset in an input's storage.
 
-`make ops` writes this page, from the samples in PyTorch's OpInfo database.
+`make ops` writes this page, from the samples in PyTorch's OpInfo database. Given some entries and
+`--update`, it renews only their rows and the count of entries.
 
-| Entries | |
-|---|--:|
-| Run | {entries} |
-| With no fallback in any column that was run | {compiled} |
-| With no fallback in the forward pass | {forward} |
-| With a wrong result, an error or a crash | {failed} |
+{summary}
 
 ## Method
 
 The command was `make ops ARGS="{arguments}"`, with PyTorch {version} on {machine} (`{device}`).
 It took {share} of each entry in each column, with {sizes} sizes.
+The counts of samples are those of the last whole run.
 AOTAutograd traces the samples, as it does under `torch.compile`.
 
 Entries run, by column: {progress}.
@@ -76,16 +84,46 @@ def row(name, results, not_run):
     return f"| `{name}`{mark} | {' | '.join(cells)} | {ops} |"
 
 
-def render(results, not_run, settings):
+def rows_of(results, not_run):
     entries = defaultdict(dict)
+    for result in filter(cell, results):
+        entries[result["entry"]][result["mode"]] = result
+    return {name: row(name, own, not_run) for name, own in entries.items()}
+
+
+def in_order(rows):
+    return "\n".join(rows[name] for name in sorted(rows, key=str.lower))
+
+
+def summary_of(rows):
+    cells = [dict(zip(MODES, row.split(" | ")[1:], strict=False)) for row in rows.values()]
+
+    def count(test, modes=MODES):
+        return sum(test({own[mode] for mode in modes} - {"", "?"}) for own in cells)
+
+    def is_compiled(found):
+        return found == {"compiled"}
+
+    return SUMMARY.format(
+        entries=len(rows),
+        compiled=count(is_compiled),
+        forward=count(is_compiled, set(MODES) - {"gradients"}),
+        failed=count(lambda found: "FAILS" in found),
+    )
+
+
+def update(page, results):
+    """The page, with the rows of these results in place of its own."""
+    old = {found[1]: found[0] for found in re.finditer(r"^\| `(.+?)`.*", page, re.MULTILINE)}
+    new = old | rows_of(results, not_run=[])
+    return page.replace(summary_of(old), summary_of(new)).replace(in_order(old), in_order(new))
+
+
+def render(results, not_run, settings):
+    rows = rows_of(results, not_run)
     totals = Counter()
     for result in results:
         totals.update({key: result[key] for key in ("samples", "untraceable", "mistraced")})
-        if cell(result):
-            entries[result["entry"]][result["mode"]] = result
-
-    def count(test, modes=MODES):
-        return sum(test({cell(own.get(m)) for m in modes} - {""}) for own in entries.values())
 
     done = Counter(result["mode"] for result in results)
     left = Counter(mode for _, mode in not_run)
@@ -95,10 +133,7 @@ def render(results, not_run, settings):
     arguments += [] if settings.device == "cpu" else [f"--device {settings.device}"]
     arguments += ["--dynamic"] if settings.dynamic else []
     return PAGE.format(
-        entries=len(entries),
-        compiled=count(lambda cells: cells == {"compiled"}),
-        forward=count(lambda cells: cells == {"compiled"}, set(MODES) - {"gradients"}),
-        failed=count(lambda cells: "FAILS" in cells),
+        summary=summary_of(rows),
         arguments=" ".join(arguments),
         version=torch.__version__.split("+")[0],
         machine=platform.machine(),
@@ -112,8 +147,6 @@ def render(results, not_run, settings):
         ),
         modes=" | ".join(MODES),
         rules="---|" * len(MODES),
-        rows="\n".join(
-            row(name, entries[name], not_run) for name in sorted(entries, key=str.lower)
-        ),
+        rows=in_order(rows),
         **{key: f"{number:,}" for key, number in totals.items()},
     )
