@@ -23,6 +23,10 @@ COMPILERS: dict[str, dict[str, Any]] = {
 Call = Callable[[], object]
 
 
+class InexactError(ValueError):
+    """A result's error is over its limit, but within four times that."""
+
+
 @dataclass(frozen=True)
 class Settings:
     device: torch.device
@@ -122,10 +126,12 @@ def compete(contest: Contest, settings: Settings) -> Result:
     # The first calls compile, tune and record, and the later ones take other paths.
     failures = verify(contest, calls=4)
     calls = {**contest.contenders, **contest.bounds}
+    # A peer that is nearly right is still timed, with its failure beside its time.
+    nearly = {n for n, why in failures.items() if n != OURS and why.startswith("InexactError")}
     repeats = {
-        name: math.ceil(settings.seconds_per_sample / _time(call, 2, settings))
+        name: _repeats(call, settings)
         for name, call in calls.items()
-        if name not in failures
+        if name not in failures or name in nearly
     }
     result = Result({name: [] for name in repeats}, failures=failures)
     order = list(repeats)
@@ -135,6 +141,12 @@ def compete(contest: Contest, settings: Settings) -> Result:
             result.seconds[name].append(_time(calls[name], repeats[name], settings))
         order = order[1:] + order[:1]
     return result
+
+
+def _repeats(call: Call, settings: Settings) -> int:
+    """How many calls fill a sample. On a GPU the early ones may still be recording."""
+    batches = (2, 4, 8) if settings.device.type == "cuda" else (2,)
+    return math.ceil(settings.seconds_per_sample / min(_time(call, n, settings) for n in batches))
 
 
 def _time(call: Call, repeats: int, settings: Settings) -> float:
@@ -172,4 +184,5 @@ def _errors(output: object, expected: list[list[torch.Tensor]]) -> list[float]:
 def _check(output: object, expected: list[list[torch.Tensor]], allowed: list[float]) -> None:
     for index, (error, limit) in enumerate(zip(_errors(output, expected), allowed, strict=True)):
         if not error <= limit:
-            raise ValueError(f"result {index} is wrong: relative error {error:.2g} > {limit:.2g}")
+            kind = InexactError if error <= 4 * limit else ValueError
+            raise kind(f"result {index} is wrong: relative error {error:.2g} > {limit:.2g}")

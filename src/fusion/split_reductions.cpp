@@ -107,16 +107,69 @@ std::optional<Extents> reduction_extents(const graph::Node& node) {
   return Extents{sym::product({domain.begin(), first}), sym::product({first, domain.end()})};
 }
 
+// Finds the reductions that go through the same matrix, one by rows and the other by columns.
+class Crossings {
+ public:
+  Crossings(const graph::Graph& graph, const LimitsOf& limits_of) {
+    const std::vector<int> producer = graph::producers(graph);
+    std::vector<std::pair<TensorId, Reading>> readings;
+    for (const graph::Node& node : graph.nodes) {
+      const auto extents = reduction_extents(node);
+      if (!extents || limits_of(graph.tensors[node.result().tensor].device).banded_row == 0)
+        continue;
+      for (const TensorId matrix : matrices_behind(graph, producer, node)) {
+        readings.push_back({node.result().tensor, {matrix, *extents}});
+      }
+    }
+    std::set<Reading> all;
+    for (const auto& [result, reading] : readings) all.insert(reading);
+    for (const auto& [result, reading] : readings) {
+      if (all.contains({reading.first, {reading.second.terms, reading.second.results}})) {
+        crossed_.insert(result);
+      }
+    }
+  }
+
+  bool has(const graph::Node& reduction) const {
+    return crossed_.contains(reduction.result().tensor);
+  }
+
+ private:
+  using Reading = std::pair<TensorId, Extents>;
+
+  // The nearest tensors of its operand's size that elementwise work makes that operand from.
+  static std::vector<TensorId> matrices_behind(const graph::Graph& graph,
+                                               const std::vector<int>& producer,
+                                               const graph::Node& reduction) {
+    constexpr size_t kMostTensors = 48;
+    const Expr elements = sym::product(reduction.loop()->domain);
+    std::vector<TensorId> found{reduction.operand(0).tensor};
+    for (size_t i = 0; i < std::min(found.size(), kMostTensors); ++i) {
+      const graph::Node* node = producer[found[i]] < 0 ? nullptr : &graph.nodes[producer[found[i]]];
+      if (node == nullptr || node->loop() == nullptr) continue;
+      graph::for_each_view(node->operands, [&](const graph::View& view) {
+        if (graph.tensors[view.tensor].layout.numel() == elements &&
+            std::ranges::count(found, view.tensor) == 0) {
+          found.push_back(view.tensor);
+        }
+      });
+    }
+    return found;
+  }
+
+  std::set<TensorId> crossed_;
+};
+
 // If the node sums the columns of a matrix whose rows another node reduces, how many rows to sum at
 // a time so that one kernel can do both. Else 0.
-int64_t band_for(const graph::Node& node, const Extents& own, const std::set<Extents>& others,
+int64_t band_for(const graph::Node& node, const Extents& own, const Crossings& crossings,
                  const Limits& limits) {
   // Shorter bands would write nearly as much as they save in reading.
   constexpr int64_t kFewestRows = 8;
   const graph::Loop& loop = *node.loop();
   const int last = node.result().layout.rank() - 1;
   const Expr offset = node.operand(0).layout.offset_of(loop.indices[0]);
-  if (loop.as<graph::Reduce>()->op != ScalarOp::Add || !others.contains({own.terms, own.results}) ||
+  if (loop.as<graph::Reduce>()->op != ScalarOp::Add || !crossings.has(node) ||
       !own.results.constant() || own.results.offset() > limits.banded_row ||
       own.terms.hint() < kFewestRows * limits.bands) {
     return 0;
@@ -160,18 +213,15 @@ void split_into_bands(graph::Builder& b, graph::Node node, int64_t band) {
 }  // namespace
 
 void split_reductions(graph::Graph& graph, const LimitsOf& limits_of) {
+  const Crossings crossings(graph, limits_of);
   std::vector<graph::Node> nodes = std::exchange(graph.nodes, {});
-  std::set<Extents> all;
-  for (const graph::Node& node : nodes) {
-    if (const auto extents = reduction_extents(node)) all.insert(*extents);
-  }
   graph::Builder builder(graph);
   for (graph::Node& node : nodes) {
     if (const auto extents = reduction_extents(node)) {
       const Device device = graph.tensors[node.result().tensor].device;
       const Limits limits = limits_of(device);
       builder.begin(node.source, device);
-      if (const int64_t band = band_for(node, *extents, all, limits)) {
+      if (const int64_t band = band_for(node, *extents, crossings, limits)) {
         split_into_bands(builder, std::move(node), band);
         continue;
       }

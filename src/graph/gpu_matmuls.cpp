@@ -40,7 +40,7 @@ Activation activation_of(const Graph& graph, std::span<const Node> call) {
   };
   if (!std::ranges::all_of(call, &Node::loop)) return Activation::None;
   const std::string& op = graph.source_ops[call.front().source];
-  if (op == "aten.relu.default") return Activation::Relu;
+  // Some of cuBLASLt's kernels for ReLU turn NaN into 0, so that is left to ours.
   if (op == "aten.gelu.default" && applies(ScalarOp::Tanh)) return Activation::TanhGelu;
   return Activation::None;
 }

@@ -219,15 +219,25 @@ class GpuEmitter : public Emitter {
     for (const int i : row_stores) emit_in_order(i);
   }
 
+  // Whether it is a maximum that an early sum needs of each tile. It then takes no tile of its own.
+  bool is_peak(int i) const {
+    return std::ranges::any_of(early_sums_, [&](const auto& entry) {
+      return entry.second.kind == EarlySum::Kind::Exponentials && entry.second.center == i;
+    });
+  }
+
   // Advances fold i by one tile.
   Values advance(int i, const Values& so_far) {
     const DType dtype = nest().body[i].dtype;
     if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
       const Value x = b().broadcast(value(early->second.terms), tiling_.blocks);
-      return early->second.advance(b(), so_far, x, in_bounds({nest().axes.back().id}));
+      const int center = early->second.center;
+      const Value peak = is_peak(center) ? reduce_tile(center, terms(center)) : Value{};
+      return early->second.advance(b(), so_far, x, in_bounds({nest().axes.back().id}), peak);
     }
     const Value x = terms(i);
     const auto join = [&](Value next) { return emit_op(b(), op_of(i), dtype, {so_far[0], next}); };
+    if (is_peak(i)) return {join(reduce_tile(i, x))};
     if (nest().body[i].as<fusion::Scan>() == nullptr) return {join(x)};
     define(i, join(scan_tile(i, x)));
     return {join(reduce_tile(i, x))};
@@ -239,6 +249,9 @@ class GpuEmitter : public Emitter {
     for (const int i : folds) {
       if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
         std::ranges::copy(early->second.initial(b(), tiling_.blocks), std::back_inserter(initial));
+      } else if (is_peak(i)) {
+        initial.push_back(rank() == 1 ? identity(i)
+                                      : b().broadcast(identity(i), {tiling_.blocks[0], 1}));
       } else {
         initial.push_back(b().broadcast(identity(i), tiling_.blocks));
       }
@@ -269,7 +282,7 @@ class GpuEmitter : public Emitter {
       if (const auto early = early_sums_.find(i); early != early_sums_.end()) {
         lanes = early->second.finish(b(), state(totals.begin(), k), value(early->second.center));
       }
-      define(i, reduce_tile(i, lanes));
+      define(i, is_peak(i) ? lanes : reduce_tile(i, lanes));
     }
   }
 

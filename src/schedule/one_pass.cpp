@@ -33,29 +33,31 @@ bool is(const fusion::Statement& statement, ScalarOp op) {
 }  // namespace
 
 // Squares: a lane's count, mean and sum of squares about that mean, as in Welford's method.
-// Exponentials: a lane's maximum, and its sum about that. The maximum starts out finite, so that a
-// run of -inf adds zeros and not NaN.
+// Exponentials: the row's maximum so far, and each lane's sum about that. The maximum starts out
+// finite, so that a run of -inf adds zeros and not NaN.
 Values EarlySum::initial(tile::Builder& b, const tile::Shape& shape) const {
   const Arithmetic f(b, dtype);
   const Value zero = b.broadcast(f.number(0), shape);
   if (kind == Kind::Squares) return {zero, zero, zero};
   const double lowest = dtype == DType::F64 ? std::numeric_limits<double>::lowest()
                                             : std::numeric_limits<float>::lowest();
-  return {b.broadcast(f.number(lowest), shape), zero};
+  tile::Shape row = shape;
+  if (row.size() == 1) return {f.number(lowest), zero};
+  row.back() = 1;
+  return {b.broadcast(f.number(lowest), row), zero};
 }
 
-Values EarlySum::advance(tile::Builder& b, const Values& state, Value x, Value inside) const {
+Values EarlySum::advance(tile::Builder& b, const Values& state, Value x, Value inside,
+                         Value peak) const {
   using enum ScalarOp;
   const Arithmetic f(b, dtype);
   if (kind == Kind::Exponentials) {
     if (inside) x = b.select(inside, x, f.number(-std::numeric_limits<double>::infinity()));
-    // Either the sum shrinks or the new term does, so one exponential serves. The GPU's own is
-    // less exact only the further below 0 it is taken, where the term no longer counts.
-    const Value rises = f(Lt, {state[0], x});
-    const Value gap = f(Neg, {f(Abs, {f(Sub, {x, state[0]})})});
-    const Value ratio = dtype == DType::F32 ? b.apply(tile::OpKind::Exp, {gap}) : f(Exp, {gap});
-    return {b.select(rises, x, state[0]),
-            b.select(rises, f(Fma, {state[1], ratio, f.number(1)}), f(Add, {state[1], ratio}))};
+    // The GPU's own exponential is less exact only far below 0, where a term no longer counts.
+    const Value top = f(Max, {state[0], peak});
+    const Value gap = f(Sub, {x, top});
+    const Value term = dtype == DType::F32 ? b.apply(tile::OpKind::Exp, {gap}) : f(Exp, {gap});
+    return {top, f(Fma, {state[1], f(Exp, {f(Sub, {state[0], top})}), term})};
   }
   const Value count = f(Add, {state[0], f.number(1)});
   const Value distance = f(Sub, {x, state[1]});

@@ -8,7 +8,7 @@
 namespace tilefuse::schedule {
 
 /// A sum of (x - center)^2 or of exp(x - center), which can be gathered in the same pass that finds
-/// the center. Each lane sums around a running center of its own, and is corrected at the end.
+/// the center. Each lane sums around a running center, and is corrected at the end.
 struct EarlySum {
   enum class Kind : uint8_t { Squares, Exponentials };
 
@@ -18,9 +18,10 @@ struct EarlySum {
   DType dtype = DType::F32;
 
   tile::Values initial(tile::Builder& b, const tile::Shape& shape) const;
-  /// Takes in the lanes of `x` for which `inside` holds, or all of them if it is null.
+  /// Takes in the lanes of `x` for which `inside` holds, or all of them if it is null. Exponentials
+  /// also need `peak`, the largest of them in each row.
   tile::Values advance(tile::Builder& b, const tile::Values& state, tile::Value x,
-                       tile::Value inside) const;
+                       tile::Value inside, tile::Value peak) const;
   /// Each lane's part of the sum.
   tile::Value finish(tile::Builder& b, const tile::Values& state, tile::Value true_center) const;
 };

@@ -40,7 +40,7 @@ def tanh_gelu(x):
 @pytest.mark.parametrize("activation", [torch.relu, tanh_gelu])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("sizes", [(5, 24, 16), (64, 8192, 64), (512, 256, 1024), (33, 77, 35)])
-def test_a_matmul_applies_its_activation(activation, dtype, sizes):
+def test_a_matmul_applies_an_activation_that_keeps_nan(activation, dtype, sizes):
     def layer(x, weight, bias):
         return activation(F.linear(x, weight, bias[1:]))
 
@@ -49,21 +49,21 @@ def test_a_matmul_applies_its_activation(activation, dtype, sizes):
     weight = randn(columns, depth, dtype=dtype) / depth**0.5
     x[0, 0], x[1, 0] = math.nan, math.inf
     assert_as_accurate(layer, x, weight, bias)
-    (step,) = tilefuse.explain(layer, x, weight, bias).steps
-    assert step.kind == "library" and len(step.ops) == 2
+    first, *others = tilefuse.explain(layer, x, weight, bias).steps
+    assert (len(first.ops), len(others)) == ((2, 0) if activation is tanh_gelu else (1, 1))
 
 
 def test_a_product_that_is_needed_as_it_is_keeps_its_activation_apart():
     def layer(x, weight):
         product = x @ weight
-        return product.relu() - product
+        return tanh_gelu(product) - product
 
     assert_as_accurate(layer, randn(16, 32), randn(32, 48))
 
 
 def test_an_activation_follows_a_matmul_that_is_split():
     def layer(x, weight, bias):
-        return F.linear(x, weight, bias).relu()
+        return tanh_gelu(F.linear(x, weight, bias))
 
     assert_as_accurate(layer, randn(256, 512), randn(4099, 512), randn(4099))
 
