@@ -53,10 +53,10 @@ def test_an_optimizer_makes_one_pass_over_each_parameter(name, foreach, device, 
     assert_close(ours, eagers)
 
     (program,) = (path.read_text() for path in tmp_path.glob("*/*-program.txt"))
-    kernels = [path.read_text() for path in tmp_path.glob("*/*-fuse.txt")]
-    for weight in ours:
-        assert sum(str(weight.numel()) in kernel.splitlines()[0] for kernel in kernels) == 1
-    assert not [line for line in program.splitlines() if "workspace" in line and "201" in line]
+    (kernels,) = (path.read_text() for path in tmp_path.glob("*/*-merge-siblings.txt"))
+    assert [kernels.count(f" < {weight.numel()}\n") for weight in ours] == [1, 1]
+    matrices = [line for line in program.splitlines() if "[300, 201]" in line]
+    assert {line.split()[2] for line in matrices} == {"input"}
 
 
 def test_updates_that_read_other_elements_stay_apart(device):
