@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "fusion/contraction.h"
 #include "graph/convolution.h"
 #include "plan/traffic.h"
 #include "symbolic/analysis.h"
@@ -105,8 +106,9 @@ Expr attention_flops(const Node& node, bool is_backward) {
 }
 
 Expr flops_of(const Node& node) {
-  if (std::holds_alternative<graph::Matmul>(node.op)) {
-    return 2 * node.operand(0).layout.numel() * node.operand(1).layout.sizes.back();
+  // Only this can read packed weights.
+  if (const auto product = fusion::contraction_of(node)) {
+    return 2 * product->result.layout.numel() * product->rows.view.layout.sizes[2];
   }
   const auto* call = std::get_if<graph::LibraryCall>(&node.op);
   if (call == nullptr) return 0;

@@ -33,6 +33,9 @@ void add_scheduled_launch(ProgramBuilder& builder, const Schedule& schedule, Dev
 /// Completes `step` as the launch of a node's UserKernel, as the user wrote it, and adds it.
 void add_user_launch(ProgramBuilder& builder, const graph::Node& node, runtime::Step step);
 
+/// The variant of a node's UserKernel that its first call will probably need.
+runtime::VariantKey likely_key(const graph::Node& launch);
+
 /// A job with the launch options of a user's kernel, and no code yet.
 KernelJob job_like(const graph::KernelText& text, Device device);
 

@@ -29,7 +29,25 @@ class UserSource final : public LaunchSource {
   bool is_tuned_;
 };
 
+// A number, or how many bytes into its buffer a pointer points.
+sym::Expr value_of(const graph::Value& operand) {
+  const auto* view = std::get_if<graph::View>(&operand);
+  return view != nullptr ? view->layout.offset * size_of(view->layout.dtype)
+                         : std::get<graph::Scalar>(operand).value;
+}
+
 }  // namespace
+
+runtime::VariantKey likely_key(const graph::Node& launch) {
+  const auto& kernel = std::get<graph::UserKernel>(launch.op);
+  runtime::VariantKey key;
+  for (size_t i = 0; i < launch.operands.size(); ++i) {
+    runtime::LaunchArgument argument{.specialize = kernel.arguments[i].specialize};
+    if (std::holds_alternative<graph::View>(launch.operands[i])) argument.buffer = 0;
+    key.push_back(runtime::key_of(argument, value_of(launch.operands[i]).hint()));
+  }
+  return key;
+}
 
 KernelJob job_like(const graph::KernelText& text, Device device) {
   return {.device = device,
@@ -46,23 +64,17 @@ KernelJob job_like(const graph::KernelText& text, Device device) {
 void add_user_launch(ProgramBuilder& builder, const graph::Node& node, runtime::Step step) {
   const auto& kernel = std::get<graph::UserKernel>(node.op);
   runtime::Launch launch{.device = kernel.device};
-  runtime::VariantKey likely_key;
   for (size_t i = 0; i < node.operands.size(); ++i) {
     const graph::UserKernel::Argument& argument = kernel.arguments[i];
     runtime::LaunchArgument& added = launch.arguments.emplace_back();
-    sym::Expr value;
     if (const auto* view = std::get_if<graph::View>(&node.operands[i])) {
       added.buffer = builder.buffer(view->tensor);
-      value = view->layout.offset * size_of(view->layout.dtype);
       if (argument.written && argument.reset_to_zero) {
         launch.tuning.reset_to_zero.push_back(builder.tensor(*view));
       }
-    } else {
-      value = std::get<graph::Scalar>(node.operands[i]).value;
     }
-    added.value = builder.slot(value);
+    added.value = builder.slot(value_of(node.operands[i]));
     added.specialize = argument.specialize;
-    likely_key.push_back(runtime::key_of(added, value.hint()));
   }
 
   PlannedLaunch planned{.source = std::make_shared<UserSource>(kernel)};
@@ -72,7 +84,7 @@ void add_user_launch(ProgramBuilder& builder, const graph::Node& node, runtime::
     config.label = label;
     config.grid = {builder.slot(grid[0]), builder.slot(grid[1]), builder.slot(grid[2])};
     if (enabled != 1) config.enabled = builder.slot(enabled);
-    if (enabled.hint() != 0) planned.expected.emplace_back(i, likely_key);
+    if (enabled.hint() != 0) planned.expected.emplace_back(i, likely_key(node));
   }
 
   for (const sym::Expr& value : kernel.tuning_key) launch.tuning.key.push_back(builder.slot(value));

@@ -5,9 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "plan/steps.h"
 #include "runtime/findings.h"
 #include "schedule/non_finite.h"
-#include "splice/kernel.h"
+#include "support/error.h"
 #include "tile/effects.h"
 #include "tile/expand.h"
 #include "tile/rewrite.h"
@@ -26,6 +27,17 @@ using tile::Value;
 
 // Marks an access with the parameter that it goes through.
 constexpr std::string_view kWatched = "tf.watched";
+
+tile::Module read(const std::string& text) {
+  tile::Module module = tile::parse(text);
+  tile::structure_control(module);
+  return module;
+}
+
+// Splicing writes some for a GPU, to keep the rounding of what it adds.
+bool is_assembly(const Op& op) {
+  return op.kind == OpKind::Opaque && op.attrs.text("name") == "tt.elementwise_inline_asm";
+}
 
 bool is_watchable(const tile::Type& type) {
   return !type.is_pointer() && schedule::can_watch(type.scalar);
@@ -100,7 +112,7 @@ class Blame {
                          })[0];
       default: break;
     }
-    if (!info(op.kind).elementwise || info(op.kind).reads) return {};
+    if (!is_assembly(op) && (!info(op.kind).elementwise || info(op.kind).reads)) return {};
     Value worst;
     for (const Value operand : op.operands) {
       if (!traceable(operand)) continue;
@@ -135,8 +147,7 @@ class WatchedSource final : public graph::KernelSource {
   graph::KernelText text(int config, const runtime::VariantKey& key) const override {
     // The findings are the last operand.
     graph::KernelText text = source_->text(config, {key.begin(), key.end() - 1});
-    tile::Module module = tile::parse(text.ttir);
-    tile::structure_control(module);
+    tile::Module module = read(text.ttir);
     add_checks(module, text.params);
     text.params.push_back({static_cast<int>(key.size()) - 1, runtime::ParamType::Pointer});
     text.ttir = tile::print(module);
@@ -189,20 +200,33 @@ class WatchedSource final : public graph::KernelSource {
 }  // namespace
 
 std::optional<std::string> file_of_watchable(const graph::Node& launch) {
-  try {
-    const splice::Kernel kernel = splice::read_kernel(launch);
-    std::string file;
-    for (const splice::Kernel::Body& body : kernel.bodies) {
-      tile::walk(body.function().body, [&](const Op& op) {
-        if (stores_floats(body.function(), op) && op.location.file >= 0) {
-          file = body.module.files[op.location.file];
-        }
-      });
+  const auto& kernel = std::get<graph::UserKernel>(launch.op);
+  if (kernel.is_barrier) return std::nullopt;
+  const runtime::VariantKey key = likely_key(launch);
+  std::string file;
+  for (int config = 0; config < std::ssize(kernel.configs); ++config) {
+    const std::string text = kernel.source->text(config, key).ttir;
+    tile::Module module;
+    try {
+      module = read(text);
+    } catch (const UserError&) {
+      return std::nullopt;
     }
-    return file;
-  } catch (const splice::Refusal&) {
-    return std::nullopt;
+    const tile::Function& function = module.kernel();
+    // A store through a descriptor has no mask that says which of its lanes count.
+    bool is_understood =
+        std::ranges::all_of(function.types, [](const auto& type) { return type.opaque.empty(); });
+    tile::walk(function.body, [&](const Op& op) {
+      is_understood &= op.kind != OpKind::Opaque ||
+                       (is_assembly(op) && std::ranges::none_of(op.operands, [&](Value operand) {
+                          return function.type(operand).is_pointer();
+                        }));
+      if (stores_floats(function, op) && op.location.file >= 0)
+        file = module.files[op.location.file];
+    });
+    if (!is_understood) return std::nullopt;
   }
+  return file;
 }
 
 graph::Node with_watches(graph::Node launch, const graph::View& findings,
