@@ -96,4 +96,4 @@ def test_equal_operands_of_library_calls_are_computed_once(device):
     q, keep = torch.randn(2, 2, 16, 16, device=device), torch.rand(16, 16, device=device) < 0.5
     assert_close(torch.compile(fn, backend="tilefuse")(q, keep), fn(q, keep), rtol=1e-4, atol=1e-4)
     steps = tilefuse.explain(fn, q, keep).steps
-    assert sum("aten.where.self" in step.ops for step in steps) == 2
+    assert sum(step.ops.count("aten.where.self") for step in steps) == 2
