@@ -24,7 +24,7 @@ from benchmarks.workloads import WORKLOADS, llama
 BASELINE = "aot_eager"
 DYNAMO = "backend=eager"
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TILEFUSE_CACHE_DIR")
-DEPTHS = {f"{layers} layers": partial(llama, layers=layers) for layers in (3, 30)}
+DEPTHS = {f"{layers} layers": layers for layers in (3, 30)}
 
 Figures = dict[str, Any]
 
@@ -44,7 +44,10 @@ def measure(call: Callable[[], object]) -> Figures:
 def first_call(workload_name: str, contender: str, device: str) -> Figures:
     settings = Settings(torch.device(device), peers=())
     torch.manual_seed(0)
-    workload = {**WORKLOADS, **DEPTHS}[workload_name](settings)
+    if workload_name in DEPTHS:
+        workload = llama(settings, DEPTHS[workload_name])
+    else:
+        workload = WORKLOADS[workload_name](settings)
     how = COMPILERS.get(contender, {"backend": contender.removeprefix("backend=")})
     contenders = {EAGER: partial(workload.step, workload.forward)}
 

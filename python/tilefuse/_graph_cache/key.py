@@ -83,8 +83,8 @@ class Key:
             return f"{kind.__qualname__}{getattr(value, '_fields', '')}({items})"
         if isinstance(value, dict):
             return f"dict{self._spell(list(value.items()))}"
-        if isinstance(value, set | frozenset):
-            return f"set{sorted(map(self._spell, value))}"
+        if isinstance(value, set | frozenset) and all(type(item) is str for item in value):
+            return f"set{sorted(value)}"
         if kind is slice:
             return f"slice{self._spell((value.start, value.stop, value.step))}"
         if isinstance(value, PurePath):

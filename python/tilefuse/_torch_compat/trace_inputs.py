@@ -182,6 +182,8 @@ def _check_nothing_intercepts_ops() -> None:
 
 def _configs() -> list[Any]:
     inductor = torch._inductor.config
+    tracers: list[Any] = [torch._functorch.config, torch.fx.experimental._config]
+    frontends: list[Any] = [torch._dynamo.config, torch.compiler.config]
     # Dynamo's other values are paths, and sets of objects whose effect shows in the graph.
     numbers = [
         {
@@ -189,12 +191,11 @@ def _configs() -> list[Any]:
             for name, value in config.get_config_copy().items()
             if isinstance(value, int | float | str | None) and "_dir" not in name
         }
-        for config in (torch._dynamo.config, torch.compiler.config)
+        for config in frontends
     ]
     return [
         *numbers,
-        torch._functorch.config.get_config_copy(),
-        torch.fx.experimental._config.get_config_copy(),
+        *(config.get_config_copy() for config in tracers),
         (inductor.fallback_random, inductor.post_grad_fusion_options),
     ]
 

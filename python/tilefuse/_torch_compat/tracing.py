@@ -82,7 +82,7 @@ def trace_to_aten(
         return compiler(graph, examples)
 
     # Dynamo must not trace a backward pass, nor its compiler, which runs inside the user's code.
-    disable = torch._dynamo.disable
+    disable: Any = torch._dynamo.disable
     first_call = list(inputs)
     settings: dict[str, Any] = {
         "fw_compiler": compiler,
