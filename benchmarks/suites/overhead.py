@@ -16,6 +16,7 @@ def tiny(settings: Settings) -> Contest:
     args = [torch.randn(8, device=settings.device) for _ in range(2)]
     results = [(args[0] * args[1] + 1).relu()]
     idle = torch.compile(lambda x, y: (x * y + 1).relu(), backend=lambda *_: lambda *_: results)
+    idle(*args)
     contest = compiled(lambda x, y: (x * y + 1).relu(), args, settings)
     return replace(contest, bounds={"does nothing": partial(idle, *args)})
 

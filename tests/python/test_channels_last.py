@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from own_matmuls import compile_with
 from torch import nn
 
+from tilefuse._torch_compat import saved_layouts
+
 
 @pytest.fixture
 def compile_for(device):
@@ -79,7 +81,9 @@ def test_dynamic_sizes(device, compile_for):
             torch.testing.assert_close(compiled(x), model(x), check_stride=True)
 
 
-def test_training(device, compile_for):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_training(device, compile_for, dynamic, monkeypatch):
+    monkeypatch.setattr(saved_layouts, "_is_on_gpu", lambda _: True)
     model = Network(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))).to(device)
     x = torch.randn(2, 3, 10, 10, device=device, requires_grad=True)
 
@@ -87,6 +91,11 @@ def test_training(device, compile_for):
         loss = sum(each.square().mean() for each in fn(x))
         return torch.autograd.grad(loss, [x, *model.parameters()])
 
-    compiled = compile_for(model)
+    compiled = compile_for(model, dynamic=dynamic)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        compiled(x)
+    first_results = [t for t in saved if t.shape == (2, 8, 10, 10)]
+    assert {t.stride(1) for t in first_results} == {1}
     torch.testing.assert_close(gradients(compiled), gradients(model), check_stride=True)
     assert convolution_layouts(lambda: gradients(compiled)) == [True] * 6

@@ -22,6 +22,7 @@ from tilefuse._torch_compat import origins, weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
+from tilefuse._torch_compat.saved_layouts import save_channels_last
 
 __all__ = ["tree_leaves"]
 
@@ -58,7 +59,9 @@ def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModul
     seed_recomputed_dropout(joint)
     _correct_attention_sums(joint)
     with knowing_what_fuses():
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+        forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+    save_channels_last(forward, backward, kwargs["num_fwd_outputs"])
+    return forward, backward
 
 
 def trace_to_aten(
