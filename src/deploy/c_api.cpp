@@ -211,7 +211,19 @@ tilefuse_status tilefuse_instance_create(const tilefuse_package* package,
   });
 }
 
-void tilefuse_instance_destroy(tilefuse_instance* instance) { delete instance; }
+void tilefuse_instance_destroy(tilefuse_instance* instance) {
+  if (instance == nullptr) return;
+  // Any stream may still be writing to its state, whose memory the next instance would get.
+  const package::Model& model = instance->loaded->model;
+  if (std::ranges::any_of(model.manifest().state, &package::Weight::on_gpu)) {
+    guarded([&] {
+      const runtime::CudaStream context(runtime::CudaDevice::get(model.device_of(true).index),
+                                        nullptr);
+      context.device().driver().synchronize_context();
+    });
+  }
+  delete instance;
+}
 
 tilefuse_status tilefuse_run(tilefuse_instance* instance, const DLTensor* inputs,
                              size_t input_count, DLManagedTensor** outputs, size_t output_count,

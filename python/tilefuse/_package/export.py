@@ -37,7 +37,8 @@ def _settings(options: Mapping[str, Any] | None) -> Settings:
     cpu = given.pop("cpu", _core.best_instruction_set())
     gpu = given.pop("gpu", None)
     threads = given.pop("threads", torch.get_num_threads())
-    if unknown := sorted(given.keys() - {"kernel_fusion"}):
+    # The last two are how every export works, and are taken so that one dictionary serves both.
+    if unknown := sorted(given.keys() - {"kernel_fusion", "strict", "freeze"}):
         raise ValueError(
             f"export has no option {unknown[0]!r}; its options are cpu, gpu, threads, kernel_fusion"
         )
@@ -79,7 +80,7 @@ def write(
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of example inputs, not a {type(args).__name__}")
     path.parent.stat()  # It is better to find out now than after compiling.
-    with _core.Progress("tracing"), torch.inference_mode(False), torch.no_grad():
+    with _core.Progress("tracing"), torch.no_grad():
         captured = export_capture.capture(model, tuple(args), dict(kwargs), dynamic_shapes)
         traced = export_tracing.trace(captured, check_tensor)
         _check_state(traced.state, traced.weights)

@@ -1,5 +1,6 @@
 """Turns what `torch.export` captured into a graph of ATen ops, as the compiler takes them."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import detect_fake_mode
+from torch._higher_order_ops import triton_kernel_wrap
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -17,6 +19,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tilefuse._errors import UnsupportedError
 from tilefuse._package import structure
+from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import export_capture, symbols, tracing
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 
@@ -118,12 +121,25 @@ def _weights(
         yield Input(spec.target, value.detach().resolve_neg(), fake, node)
 
 
+def _prepared(exported: GraphModule) -> GraphModule:
+    """A copy, in which the registered replacements are made and launches work in place."""
+    module = GraphModule(exported, copy.deepcopy(exported.graph))
+    for node in module.graph.nodes:
+        node.meta["example_value"] = node.meta.get("val")
+        if node.target is triton_kernel_wrap.triton_kernel_wrapper_functional:
+            node.target = triton_kernel_wrap.triton_kernel_wrapper_functional_dense
+    with export_capture.tracing():
+        apply_registered(module)
+    return module
+
+
 class _Model(torch.nn.Module):
     """The exported graph, with its changes made in place and its results made dense and apart."""
 
     def __init__(self, captured: export_capture.Captured, inputs: Sequence[Input]) -> None:
         super().__init__()
         self._program = captured.program
+        self._interpreter = Interpreter(_prepared(captured.program.graph_module))
         self._inputs = inputs
         self._guards = captured.guards
         self.outputs: Any = None
@@ -137,7 +153,7 @@ class _Model(torch.nn.Module):
             self._guards(*(given.get(node, node.meta.get("val")) for node in users))
         nodes = program.graph.find_nodes(op="placeholder")
         values = [given.get(node, node.meta.get("val")) for node in nodes]
-        produced = Interpreter(program.graph_module).run(*values)
+        produced = self._interpreter.run(*values)
 
         by_name = {each.name: given[each.node] for each in self._inputs}
         by_name |= {node.name: value for node, value in given.items()}
@@ -147,7 +163,8 @@ class _Model(torch.nn.Module):
             if spec.kind == OutputKind.USER_OUTPUT:
                 leaves.append(_apart(value, taken))
             elif spec.kind.name.endswith("MUTATION"):
-                changes.append((by_name[spec.target], value))
+                # One buffer's new value may be another's old one.
+                changes.append((by_name[spec.target], _apart(value, list(arguments))))
             else:
                 raise UnsupportedError(f"a package cannot give a {spec.kind.name.lower()}")
         for target, value in changes:
@@ -175,6 +192,11 @@ def _apart(value: Any, taken: list[Any]) -> Any:
         value = value.clone(memory_format=torch.contiguous_format)
     taken.append(value)
     return value
+
+
+def _written_by(node: Node) -> list[Any]:
+    arguments = zip(tracing.schema_of(node.target).parameters, node.args, strict=False)
+    return _pytree.tree_leaves([given for parameter, given in arguments if parameter.mutated])
 
 
 def trace(captured: export_capture.Captured, check: Callable[[str, Any], Any]) -> Traced:
@@ -217,10 +239,7 @@ def trace(captured: export_capture.Captured, check: Callable[[str, Any], Any]) -
         raise UnsupportedError("the model changes the sizes or strides of an input or a buffer")
 
     for each, node in zip(everything, nodes, strict=True):
-        each.is_written = any(
-            user.target is torch.ops.aten.copy_.default and user.args[0] is node
-            for user in node.users
-        )
+        each.is_written = any(node in _written_by(user) for user in node.users)
     stored = list(zip(everything, nodes, strict=True))[len(inputs) :]
     stored.sort(key=lambda pair: not pair[0].is_written)
     for _, node in stored:

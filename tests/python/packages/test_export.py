@@ -243,6 +243,67 @@ def test_triton_op(path, device, from_program):
     assert_close(package(x), x + x.cos())
 
 
+def test_launches_in_a_functional_program(path):
+    class Launches(torch.nn.Module):
+        def forward(self, x):
+            out = torch.empty_like(x)
+            torch.library.wrap_triton(add_kernel.fn)[(1,)](x, x, out, 40, BLOCK=64)
+            return out
+
+    x = torch.randn(40)
+    program = torch.export.export(Launches(), (x,)).run_decompositions()
+    assert_close(exported(path, program, x)(x), x + x)
+
+
+def test_registered_replacements(path):
+    x, y = torch.randn(2, 40)
+    with tilefuse.register_replacement(lambda x, y: x + y, add, (x, y)):
+        package = exported(path, lambda x, y: (x + y).sin(), x, y, options={"strict": True})
+    assert "add_kernel" in str(package)
+    assert_close(package(x, y), (x + y).sin())
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_cache_and_buffers_that_trade_places(path, functional):
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(1, 2, 8, 4))
+            self.register_buffer("even", torch.zeros(4))
+            self.register_buffer("odd", torch.ones(4))
+
+        def forward(self, x, position):
+            self.cache.index_copy_(2, position, x)
+            even = self.even.clone()
+            self.even.copy_(self.odd)
+            self.odd.copy_(even)
+            seen = torch.arange(8) <= position[:, None]
+            attend = torch.nn.functional.scaled_dot_product_attention
+            return attend(x, self.cache, self.cache, seen) + self.odd
+
+    examples, model = (torch.ones(1, 2, 1, 4), torch.tensor([0])), Decoder()
+    program = torch.export.export(model, examples)
+    package = exported(path, program.run_decompositions() if functional else program, *examples)
+    for position, x in enumerate(torch.randn(5, 1, 2, 1, 4)):
+        assert_close(package(x, torch.tensor([position])), model(x, torch.tensor([position])))
+
+
+def test_sizes_that_depend_on_data(path):
+    def function(x, count):
+        return x[x > 0] * 2, x.new_ones(count.item())
+
+    package = exported(path, function, torch.randn(9), torch.tensor(3))
+    args = torch.randn(9), torch.tensor(5)
+    assert_close(package(*args), function(*args))
+
+
+def test_under_inference_mode_and_autocast(path):
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        model, x = torch.nn.Linear(8, 4), torch.randn(3, 8)
+        package, expected = exported(path, model, x), model(x)
+    assert_close(package(x), expected)
+
+
 def test_random_ops(path, device):
     package = exported(path, lambda x: x + torch.rand_like(x), torch.zeros(4000, device=device))
     first, second = (package(torch.zeros(4000, device=device)) for _ in range(2))

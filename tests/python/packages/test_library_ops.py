@@ -4,12 +4,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from exporting import assert_matches, exported
+from torch._subclasses import FakeTensorMode
 from torch.export import Dim
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilefuse
 from tilefuse import _core
+from tilefuse._import import Importer
 from tilefuse._package import export
+from tilefuse._triton_compat import cubin
 
 
 @pytest.fixture(autouse=True)
@@ -146,3 +150,23 @@ def test_models(path, device, name):
     for x in others:
         assert type(package(x)) is type(model(x))
         assert_matches(package(x), model, x)
+
+
+@pytest.mark.parametrize(("gpu", "dtype"), [(80, torch.float32), (90, torch.bfloat16)], ids=str)
+def test_attention_compiles_for_a_gpu(gpu, dtype, monkeypatch):
+    def function(q, k, bias):
+        return torch.ops.aten._scaled_dot_product_efficient_attention(
+            q, k, k, bias, False, 0, True
+        )[:1]
+
+    with FakeTensorMode():
+        q, k = torch.empty(2, 2, 12, 128, 40, device="cuda", dtype=dtype)
+        module = make_fx(function)(q, k, q.new_empty(2, 12, 128, 128))
+    compiled, compile_all = [], cubin.compile_all
+    monkeypatch.setattr(
+        cubin, "compile_all", lambda jobs: compiled.extend(compile_all(jobs)) or compiled
+    )
+    settings = export.Settings("avx2", gpu, 1, True)
+    _core.Draft(Importer(module).graph, [], **vars(settings), store=None)
+    (kernel,) = compiled
+    assert kernel.shared_bytes <= 48 << 10 and not kernel.refusal
