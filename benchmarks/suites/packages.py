@@ -75,7 +75,7 @@ def _native_failures(workload: Workload, folder: Path, settings: Settings) -> di
 def steady(name: str, settings: Settings) -> Result:
     torch.compiler.reset()
     with _exported(name, settings) as (workload, program, folder):
-        forwards = {
+        forwards: dict[str, Any] = {
             EAGER: workload.forward,
             OURS: tilefuse.load(folder / "model.tfp"),
             "freeze": torch.compile(workload.forward, backend="tilefuse", options={"freeze": True}),

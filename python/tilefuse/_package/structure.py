@@ -94,6 +94,10 @@ class Fields(dict[Any, Any]):
         return list(self.values())[position]
 
 
+# The fields are known only when a package is loaded.
+_named_tuple: Any = collections.namedtuple
+
+
 def _constructor(outline: Mapping[str, Any]) -> Callable[[list[Any]], Any]:
     (module, name), keys = outline["type"], outline["keys"]
     # Loading imports nothing.
@@ -108,7 +112,7 @@ def _constructor(outline: Mapping[str, Any]) -> Callable[[list[Any]], Any]:
     if not keys or not isinstance(keys[0], str):
         return list if kind is list else tuple
     if list(getattr(kind, "_fields", ())) != keys:
-        kind = collections.namedtuple(name.rpartition(".")[2], keys, rename=True)  # type: ignore[misc]
+        kind = _named_tuple(name.rpartition(".")[2], keys, rename=True)
     return functools.partial(tuple.__new__, kind)
 
 

@@ -204,7 +204,7 @@ def as_inputs(
     if not numbers:
         yield []
         return
-    shapes = numbers[0].node.shape_env
+    shapes: Any = numbers[0].node.shape_env
     found = _find(program, inputs, shapes)
     sizes = [
         dataclasses.replace(size, least=2)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops import triton_kernel_wrap
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -89,7 +90,7 @@ def _user_input(name: str, value: Any, node: Node) -> Input:
         raise ValueError(f"the example for {name!r} does not fit the ExportedProgram")
     order = _order_of(name, fake)
     placed = value.detach().new_empty_strided(value.shape, _dense_strides(value.shape, order))
-    with fake.fake_mode:
+    with node.meta["val"].fake_mode:
         fresh = fake.new_empty_strided(fake.shape, _dense_strides(fake.shape, order))
     return Input(name, placed.copy_(value), fresh, node, order)
 
@@ -203,7 +204,7 @@ def trace(captured: export_capture.Captured, check: Callable[[str, Any], Any]) -
     """`check(name, tensor)` sees each input and weight first."""
     program = captured.program
     examples = [node.meta.get("val") for node in program.graph.nodes]
-    mode = detect_fake_mode(examples) or FakeTensorMode(shape_env=ShapeEnv())
+    mode: Any = detect_fake_mode(examples) or FakeTensorMode(shape_env=ShapeEnv())
     leaves = [leaf for named in captured.arguments.items() for leaf in structure.leaves(*named)]
     if len({name for name, _ in leaves}) < len(leaves):
         raise ValueError(f"two inputs have one name: {', '.join(name for name, _ in leaves)}")
@@ -217,12 +218,12 @@ def trace(captured: export_capture.Captured, check: Callable[[str, Any], Any]) -
             fixed[name] = node.meta.get("val", value)
     everything = [*inputs, *_weights(program, mode, check)]
 
-    model = _Model(captured, everything)
+    model: Any = _Model(captured, everything)
     graphs: list[GraphModule] = []
 
-    def keep(graph: GraphModule, _examples: Any) -> Any:
-        graphs.append(graph)
-        return make_boxed_func(graph)
+    def keep(gm: GraphModule, example_inputs: Any) -> Any:
+        graphs.append(gm)
+        return make_boxed_func(gm)
 
     with export_capture.tracing(), torch.fx.traceback.preserve_node_meta(), mode:
         aot_module_simplified(
@@ -234,7 +235,7 @@ def trace(captured: export_capture.Captured, check: Callable[[str, Any], Any]) -
         )
     (module,) = graphs
     nodes = module.graph.find_nodes(op="placeholder")
-    results = module.graph.output_node().args[0]
+    results: Any = module.graph.output_node().args[0]
     if len(nodes) != len(everything) or len(results) != model.result_count:
         raise UnsupportedError("the model changes the sizes or strides of an input or a buffer")
 

@@ -282,7 +282,14 @@ class FunctionParser {
       }
       kept += in_.without_aliases(in_.since(from));
     }
-    if (text::around_operands(kept).size() != draft.op.operands.size() + 1) {
+    // The printer must find each operand's place again, and no name may run on into the text.
+    const std::vector<std::string_view> pieces = text::around_operands(kept);
+    const auto runs_on = [](std::string_view piece) {
+      return !piece.empty() &&
+             (text::is_word_character(piece[0]) || piece[0] == '-' || piece[0] == '#');
+    };
+    if (pieces.size() != draft.op.operands.size() + 1 ||
+        std::any_of(pieces.begin() + 1, pieces.end(), runs_on)) {
       in_.error("the op ", name, " is unknown, and cannot be carried through");
     }
     draft.op.attrs.set("text", kept.erase(0, kept.find_first_not_of(' ')));

@@ -151,6 +151,13 @@ TEST(Parse, NamesTheLineAndTheFault) {
   EXPECT_THAT(error_of(""), HasSubstr("expected `module`"));
 }
 
+TEST(Parse, RefusesAnUnknownOpThatCouldNotBeWrittenBack) {
+  const std::string pair = "%0:2 = \"tt.pair\"() : () -> (f32, f32)\n";
+  for (const char* op : {"tt.unknown {a = \"b\", c = %0}", "tt.unknown %0#1_"}) {
+    EXPECT_THAT(error_of(kernel_with(pair + op)), HasSubstr("cannot be carried through")) << op;
+  }
+}
+
 TEST(Parse, RefusesWhatIsPastItsLimits) {
   std::string nested;
   for (int i = 0; i < 100000; ++i) nested += "scf.if %c {\n";
