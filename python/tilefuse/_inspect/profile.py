@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from tilefuse._inspect import limits, text
 from tilefuse._inspect.recording import GraphCall, StepFacts
 from tilefuse._inspect.rerun import unseen_rerun
@@ -66,9 +68,13 @@ def _time_steps(call: GraphCall) -> list[float]:
     written = {position: call.inputs[position].data for position in call.overwritten}
     afterwards = {position: tensor.clone() for position, tensor in written.items()}
 
-    def run() -> list[float]:
+    @torch.inference_mode()  # Only there can a tensor that was made there be written.
+    def restore(contents: dict[int, torch.Tensor]) -> None:
         for position, tensor in written.items():
-            tensor.copy_(call.overwritten[position])
+            tensor.copy_(contents[position])
+
+    def run() -> list[float]:
+        restore(call.overwritten)
         return call.executable.time_steps(call.inputs.copy())
 
     try:
@@ -80,8 +86,7 @@ def _time_steps(call: GraphCall) -> list[float]:
         while len(runs) < _FEWEST_RUNS or (len(runs) < most and time.perf_counter() < end):
             runs.append(run())
     finally:
-        for position, tensor in written.items():
-            tensor.copy_(afterwards[position])
+        restore(afterwards)
     return [max(statistics.median(each[step.index] for each in runs), _TICK) for step in call.steps]
 
 

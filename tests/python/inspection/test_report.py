@@ -152,8 +152,9 @@ def test_profile_leaves_inputs_and_the_generator_alone(device):
         cache[position] = F.dropout(x)
         position += 1
 
-    cache, position = torch.zeros(1, 8, device=device), torch.zeros(1, dtype=int, device=device)
-    report = tilefuse.explain(fn, cache, position, torch.ones(1, 8, device=device))
+    with torch.inference_mode():
+        cache, position = torch.zeros(1, 8, device=device), torch.zeros(1, dtype=int, device=device)
+        report = tilefuse.explain(fn, cache, position, torch.ones(1, 8, device=device))
     before = cache.clone()
     torch.manual_seed(1)
     report.profile()
