@@ -253,7 +253,7 @@ class Instrumenter {
       if (store == nullptr || !is_watched(store->tensor)) continue;
       const graph::Tensor& tensor = graph_.tensors[store->tensor];
       // The elements that an update leaves alone, and the sums that it makes, are results too.
-      if (store->sums_band || (tensor.overwrites && !is_foreign(store->tensor))) {
+      if (store->sums_band || store->combine || (tensor.overwrites && !is_foreign(store->tensor))) {
         afterwards.push_back(store->tensor);
       } else if (can_watch(statement.dtype) &&
                  !is_finite_constant(nest.body[statement.operands[0]])) {
@@ -282,7 +282,7 @@ class Instrumenter {
   std::vector<TensorId> watch_kernel(Task& task) {
     const graph::Node node = node_of(graph_, task);
     const auto& kernel = std::get<graph::UserKernel>(node.op);
-    const std::optional<std::string> file = file_of_watchable(node);
+    const std::optional<Stores> stores = stores_of(node);
     std::vector<TensorId> afterwards;
     std::map<int, int> positions;
     fusion::Watch place;
@@ -292,10 +292,11 @@ class Instrumenter {
       const auto result =
           view != nullptr && argument.written ? result_in(*view, task) : std::nullopt;
       if (!result || !can_watch(view->layout.dtype)) continue;
-      if (!file) {
-        if (is_watched(*result) && !is_foreign(*result)) afterwards.push_back(*result);
-        continue;
-      }
+      // What is added to has been initialized, even if it is the caller's.
+      const bool is_read_back = (stores && stores->summed.contains(i)) ||
+                                ((!stores || stores->recast.contains(i)) && !is_foreign(*result));
+      if (is_read_back && is_watched(*result)) afterwards.push_back(*result);
+      if (!stores) continue;
       const int call = graph_.tensors[*result].result_of.value();
       const bool is_own = source_.calls[call].launch && !argument.name.empty();
       // The kernel counts offsets from its pointer.
@@ -303,14 +304,15 @@ class Instrumenter {
       layout.offset = is_own ? 0 : -view->layout.offset;
       const std::string name =
           is_own ? "its argument " + argument.name : "the result of " + graph_.source_ops[call];
-      place = add_watch(
-          {{.call = call, .name = name, .place = *file, .suspects = suspects_}, current_, layout},
-          kernel.device);
+      place = add_watch({{.call = call, .name = name, .place = stores->file, .suspects = suspects_},
+                         current_,
+                         layout},
+                        kernel.device);
       positions[i] = place.position;
     }
     if (!positions.empty()) {
       task.fused = with_watches(node, {place.findings, {DType::I64}}, std::move(positions),
-                                file.value(), ignores_infinity_);
+                                stores.value().file, ignores_infinity_);
     }
     return afterwards;
   }

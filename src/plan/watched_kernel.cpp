@@ -199,16 +199,16 @@ class WatchedSource final : public graph::KernelSource {
 
 }  // namespace
 
-std::optional<std::string> file_of_watchable(const graph::Node& launch) {
+std::optional<Stores> stores_of(const graph::Node& launch) {
   const auto& kernel = std::get<graph::UserKernel>(launch.op);
   if (kernel.is_barrier) return std::nullopt;
   const runtime::VariantKey key = likely_key(launch);
-  std::string file;
+  Stores stores;
   for (int config = 0; config < std::ssize(kernel.configs); ++config) {
-    const std::string text = kernel.source->text(config, key).ttir;
+    const graph::KernelText text = kernel.source->text(config, key);
     tile::Module module;
     try {
-      module = read(text);
+      module = read(text.ttir);
     } catch (const UserError&) {
       return std::nullopt;
     }
@@ -221,12 +221,25 @@ std::optional<std::string> file_of_watchable(const graph::Node& launch) {
                        (is_assembly(op) && std::ranges::none_of(op.operands, [&](Value operand) {
                           return function.type(operand).is_pointer();
                         }));
-      if (stores_floats(function, op) && op.location.file >= 0)
-        file = module.files[op.location.file];
+      if (stores_floats(function, op) && op.location.file >= 0) {
+        stores.file = module.files[op.location.file];
+      }
     });
     if (!is_understood) return std::nullopt;
+
+    const tile::Effects effects = tile::effects_of(module);
+    for (size_t i = 0; i < text.params.size(); ++i) {
+      for (const Op* op : effects.accessors[i]) {
+        const int operand = text.params[i].argument;
+        if (!stores_floats(function, *op)) {
+          if (info(op->kind).writes) stores.recast.insert(operand);
+        } else if (op->kind == OpKind::AtomicRmw) {
+          stores.summed.insert(operand);
+        }
+      }
+    }
   }
-  return file;
+  return stores;
 }
 
 graph::Node with_watches(graph::Node launch, const graph::View& findings,

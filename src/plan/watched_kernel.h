@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "graph/graph.h"
@@ -9,8 +10,17 @@
 /// Puts the NaN check into a user's kernel, so that it sees just the values that are stored.
 namespace tilefuse::plan {
 
-/// The file of the kernel's stores, or nothing if the kernel cannot be understood in full.
-std::optional<std::string> file_of_watchable(const graph::Node& launch);
+/// What the check must know of a kernel's stores.
+struct Stores {
+  std::string file;
+  /// The operands that it adds to atomically, where finite terms can make an infinite sum.
+  std::set<int> summed;
+  /// The operands that it writes as another type, whose values the check does not see.
+  std::set<int> recast;
+};
+
+/// Gives nothing if the kernel may write in a way that is not understood.
+std::optional<Stores> stores_of(const graph::Node& launch);
 
 /// The same launch, which also keeps `findings`. `positions` gives, for each operand that is to be
 /// watched, its place among them. Lines are blamed only in `file`.

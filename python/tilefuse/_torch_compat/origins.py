@@ -14,6 +14,14 @@ _NOT_THE_USERS = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
+# Each of these turns a boolean mask into infinities.
+_ATTENTION = (
+    torch.nn.functional.scaled_dot_product_attention,
+    torch.nn.functional.multi_head_attention_forward,
+    torch.nn.MultiheadAttention,
+    torch.nn.TransformerEncoder,
+    torch.nn.TransformerEncoderLayer,
+)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,9 +55,10 @@ def is_of_backward(node: Node) -> bool:
 
 
 def is_inside_attention(node: Node) -> bool:
-    """Whether PyTorch made the node for a call of `scaled_dot_product_attention`."""
-    callers = node.meta.get("source_fn_stack")
-    return bool(callers and callers[-1][1] is torch.nn.functional.scaled_dot_product_attention)
+    """Whether the node comes from PyTorch's own attention, as a function or as a module."""
+    callers = node.meta.get("source_fn_stack") or [("", None)]
+    *_, module = (node.meta.get("nn_module_stack") or {"": ("", None)}).values()
+    return any(maker is known for maker in (callers[-1][1], module[1]) for known in _ATTENTION)
 
 
 def _position(description: Any) -> int | None:

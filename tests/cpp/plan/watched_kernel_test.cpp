@@ -44,7 +44,7 @@ graph::Node launch_with_assembly(const std::string& operand, const std::string& 
 
 TEST(WatchedKernel, BlameIsTracedThroughInlineAssembly) {
   const graph::Node launch = launch_with_assembly("%r", "f32");
-  ASSERT_EQ(file_of_watchable(launch), "model.py");
+  ASSERT_EQ(stores_of(launch).value().file, "model.py");
 
   const graph::Node watched = with_watches(launch, {1}, {{0, 0}}, "model.py", false);
   const std::string text = std::get<graph::UserKernel>(watched.op).source->text(0, {0, 0}).ttir;
@@ -54,7 +54,7 @@ TEST(WatchedKernel, BlameIsTracedThroughInlineAssembly) {
 }
 
 TEST(WatchedKernel, AssemblyThatTakesAPointerMayStoreUnseen) {
-  EXPECT_EQ(file_of_watchable(launch_with_assembly("%p", "!tt.ptr<f32>")), std::nullopt);
+  EXPECT_FALSE(stores_of(launch_with_assembly("%p", "!tt.ptr<f32>")));
 }
 
 }  // namespace

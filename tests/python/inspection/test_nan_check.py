@@ -358,6 +358,48 @@ def test_attention_masks_with_infinities_of_its_own(device, dtype, dropout):
     assert q.grad.isfinite().all()
 
 
+def test_attention_modules_mask_with_infinities_of_their_own(device):
+    layer = nn.TransformerEncoderLayer(16, 2, 16, dropout=0, batch_first=True)
+    model = nn.TransformerEncoder(layer, 1).to(device)
+    padding = with_values(torch.zeros(2, 5, dtype=torch.bool, device=device), {(1, 4): True})
+
+    def fn(x):
+        y = model(x, src_key_padding_mask=padding)
+        return model.layers[0].self_attn(y, y, y, key_padding_mask=padding)[0]
+
+    checked(fn)(torch.rand(2, 5, 16, device=device)).sum().backward()
+
+
+@triton.jit
+def sum_kernel(x, total):
+    tl.atomic_add(total, tl.load(x + tl.program_id(0)))
+
+
+@triton.jit
+def bits_kernel(x, out):
+    tl.store(out.to(tl.pointer_type(tl.int32)), (tl.load(x) * 2).to(tl.int32, bitcast=True))
+
+
+def written_as_bits(x, total):
+    out = torch.empty_like(total)
+    bits_kernel[(1,)](x, out)
+    return out
+
+
+def added_atomically(x, total):
+    sum_kernel[(2,)](x, total)
+
+
+def added_by_index(x, total):
+    total.index_add_(0, x.new_zeros(2, dtype=torch.int64), x)
+
+
+@pytest.mark.parametrize("fn", [added_atomically, added_by_index, written_as_bits])
+def test_infinity_that_no_store_of_a_float_shows(device, fn):
+    x, total = torch.full((2,), 3e38, device=device), torch.zeros(1, device=device)
+    assert "wrote 1 infinity" in message_of(checked(fn), x, total)
+
+
 def test_partial_results_of_a_reduction_are_not_the_users(device):
     x = with_values(torch.zeros(1 << 18, device=device, dtype=torch.bool), {5: True})
     assert checked(lambda x: torch.where(x, 1.0, -INF).amax())(x) == 1
