@@ -1,5 +1,6 @@
 """The option `freeze`: keeps what a graph computes from its weights alone."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -7,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tilefuse import _core
 from tilefuse._torch_compat import tracing, weights
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Folded:
     """What was computed from one set of weights, and how those stood at the time."""
 
@@ -20,6 +22,25 @@ class _Folded:
     counted: list[bool]  # Which of the weights count their changes.
     state: list[int]
     watchers: list[object]
+    identities: frozenset[int]
+
+
+_all_folded: weakref.WeakSet[_Folded] = weakref.WeakSet()
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Fused optimizers, and those that write through `.data`, leave the counters alone."""
+    if torch.compiler.is_compiling() or not _all_folded:
+        return
+    stepped = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+    for folded in list(_all_folded):
+        if not folded.identities.isdisjoint(stepped):
+            folded.state.clear()
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    register_optimizer_step_post_hook(_after_step)
 
 
 def _state(tensors: Sequence[torch.Tensor], counted: list[bool]) -> list[int]:
@@ -41,6 +62,7 @@ def with_folded(run: tracing.Compiled, folding: _core.Executable | None) -> trac
     if folding is None:
         return run
     folding.cuda_graphs = False
+    _watch_optimizers()
     pick = _picker(folding.read_inputs)
     known: dict[tuple[int, ...], _Folded] = {}
 
@@ -59,7 +81,10 @@ def with_folded(run: tracing.Compiled, folding: _core.Executable | None) -> trac
             for weight in read
             for each in (weight, weight.untyped_storage())
         ]
-        known[key] = _Folded(tensors, counted, _state(read, counted), watchers)
+        known[key] = folded = _Folded(
+            tensors, counted, _state(read, counted), watchers, frozenset(key)
+        )
+        _all_folded.add(folded)
         return tensors
 
     def frozen(arguments: list[Any]) -> Sequence[Any]:

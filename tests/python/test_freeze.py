@@ -83,6 +83,16 @@ def test_a_changed_weight_is_seen(change):
         change(model)
 
 
+def test_a_fused_optimizers_step_is_seen():
+    model, x = Scaled(), torch.randn(3, 8)
+    compiled = frozen(model)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.5, fused=True)
+    for _ in range(2):
+        torch.testing.assert_close(compiled(x), model(x))
+        model.weight.grad = torch.randn(8, 8)
+        optimizer.step()
+
+
 def test_what_was_folded_dies_with_the_weights(monkeypatch):
     kept = []
     folded = _freeze._Folded
@@ -103,6 +113,7 @@ def test_inference_mode():
         compiled = frozen(model)
         for _ in range(2):
             torch.testing.assert_close(compiled(x), model(x))
+            model.shift.add_(1)
 
 
 def test_an_input_at_a_static_address_is_no_weight():

@@ -16,9 +16,14 @@ _version = operator.attrgetter("_version")
 
 
 def _is_weight(placeholder: Node, example: Any) -> bool:
+    if isinstance(example, torch.nn.Parameter):
+        return True
+    # Another graph may write a buffer, and of one from inference mode that would leave no trace.
+    if not isinstance(example, torch.Tensor) or example.is_inference():
+        return False
     # Not every input at a static address is one: a caller may keep its own data there.
     source = getattr(placeholder, "_dynamo_source", None)
-    return isinstance(example, torch.nn.Parameter) or bool(source and _BUFFER.search(source.name))
+    return bool(source and _BUFFER.search(source.name))
 
 
 def mark(aten: GraphModule, traced: GraphModule, inputs: Sequence[Any]) -> None:
