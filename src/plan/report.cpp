@@ -95,9 +95,11 @@ class Reporter {
     }
   }
 
-  // A user's kernel has its own reasons, and the NaN check's steps are no neighbours.
+  // A user's kernel has its own reasons, and neither a seed nor the NaN check is a neighbour.
   void note_apart(int writer, int reader, TensorId memory) {
     for (const Task* each : {&task(writer), &task(reader)}) {
+      const auto* call = std::get_if<graph::LibraryCall>(&node_of(graph_, *each).op);
+      if (call != nullptr && call->draws_seed) return;
       if (is_users(graph_, *each) || each->work.sources.empty()) return;
     }
     const std::string reason = why_apart(graph_, task(writer), task(reader), memory);

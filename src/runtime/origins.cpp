@@ -7,7 +7,8 @@
 namespace tilefuse::runtime {
 
 std::string describe(const Origin& origin) {
-  if (origin.file.empty()) return {};
+  // A model that is made of PyTorch's modules alone has no line of the user's.
+  if (origin.file.empty()) return origin.module.empty() ? "" : " in the module " + origin.module;
   return cat(" at ", origin.file, ':', origin.line, origin.module.empty() ? "" : ", in ",
              origin.module);
 }

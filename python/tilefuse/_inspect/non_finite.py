@@ -68,7 +68,7 @@ def _describe(node: Node) -> str:
     is_launch = str(node.target).startswith("tilefuse.launch")
     text = "the kernel that is launched" if is_launch else tracing.schema_of(node.target).name
     if not file:
-        return text
+        return text + (f" in the module {module}" if module else "")
     if origins.is_of_backward(node):
         text += ", in the gradient of the code"
     text += f" at {file}:{line}" + (f", in {module}" if module else "")

@@ -37,15 +37,16 @@ def _as_written(source: str) -> str:
     """Such as `layers.0.weight`, for Dynamo's `L['self']._modules['layers']...`."""
     source = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", source)
     source = re.sub(r"\b[LG]\['([^']*)'\]", r"\1", source)
-    # A decorator on `forward` makes the module the first of its `*args`.
-    return "" if source == "self" else re.sub(r"^(self|args\[0\])\.", "", source)
+    # A decorator on `forward` makes the module the first of its `*args`, and Dynamo calls one of
+    # PyTorch's own modules `fn`.
+    return "" if source == "self" else re.sub(r"^(self|fn|args\[0\])\.", "", source)
 
 
 def origin_of(node: Node) -> tuple[str, int, str]:
     """A file, a line and a module's path. A backward op has those of its forward op."""
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     module = _as_written(next(reversed(modules.values()))[0]) if modules else ""
-    module = "" if module == "args[0]" else module
+    module = "" if module in ("args[0]", "fn") else module
     return *_innermost_line(node.meta.get("stack_trace") or ""), module
 
 

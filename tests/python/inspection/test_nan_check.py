@@ -186,6 +186,15 @@ def test_inputs_and_weights_have_their_names(device):
     assert message_of(checked(model), x.nan_to_num(0, 0)).startswith("the input layers.0.weight ")
 
 
+def test_model_of_pytorchs_modules_alone_names_the_layer(device):
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2)).to(device)
+    model[0].bias.data.fill_(1e30)
+    model[2].weight.data.fill_(1e30)
+    message = message_of(checked(model), torch.ones(3, 2, device=device))
+    assert message.endswith("made by aten.addmm.default in the module 2")
+    assert "\n  aten.addmm.default in the module 2\n" in message
+
+
 def test_input_that_is_read_by_index_is_blamed_only_when_it_is_read(device):
     table = with_values(torch.rand(6, 4, device=device), {(5, 1): NAN})
     compiled = checked(lambda table, rows: table[rows] * 2)
