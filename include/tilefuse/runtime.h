@@ -12,6 +12,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* It grows when something is added. Nothing here is ever changed or removed. */
+#define TILEFUSE_API_VERSION 1
+
 #define TILEFUSE_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -49,6 +52,8 @@ typedef struct {
   DLDevice device;
   int ndim;
   const int64_t* shape; /* With -1 for a length that differs from call to call. */
+  int is_written;       /* Whether the model changes this input's elements in place. */
+  const void* reserved[4];
 } tilefuse_port;
 
 /* Each gives an array of `*count` ports, which lives as long as the package. */

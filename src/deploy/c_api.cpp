@@ -110,7 +110,7 @@ struct Ports {
       }
       ports.push_back({port.name.c_str(), to_dlpack(port.dtype),
                        to_dlpack(model.device_of(port.on_gpu)), static_cast<int>(shape.size()),
-                       shape.data()});
+                       shape.data(), port.is_written});
     }
   }
 

@@ -84,9 +84,11 @@ def write(
         captured = export_capture.capture(model, tuple(args), dict(kwargs), dynamic_shapes)
         traced = export_tracing.trace(captured, check_tensor)
         _check_state(traced.state, traced.weights)
-        with export_sizes.as_inputs(traced.module, captured.program, traced.inputs) as sizes:
+        with export_sizes.as_inputs(
+            traced.module, captured.program, traced.inputs, captured.branches
+        ) as sizes:
             imported = Importer(traced.module)
-            interface = _interface(traced, captured.parameters, sizes)
+            interface = _interface(traced, captured, sizes)
 
     changing = [*traced.inputs, *traced.state]
     inputs = [size.example for size in sizes] + [x.value for x in (*changing, *traced.weights)]
@@ -120,7 +122,9 @@ def _names(inputs: Sequence[Input]) -> list[str]:
 
 
 def _interface(
-    traced: export_tracing.Traced, parameters: Sequence[str], sizes: Sequence[export_sizes.Size]
+    traced: export_tracing.Traced,
+    captured: export_capture.Captured,
+    sizes: Sequence[export_sizes.Size],
 ) -> Interface:
     names = structure.output_names(traced.outputs, _names(traced.inputs))
     return Interface(
@@ -129,7 +133,9 @@ def _interface(
         [port_of(x.name, x.fake, sizes, x.order, x.is_written) for x in traced.inputs],
         [port_of(name, fake, sizes) for name, fake in zip(names, traced.results, strict=True)],
         _names(traced.state),
-        structure.dumps(parameters, traced.fixed, traced.outputs),
+        structure.dumps(
+            captured.parameters, captured.arguments, captured.defaults, traced.fixed, traced.outputs
+        ),
     )
 
 

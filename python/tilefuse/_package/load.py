@@ -19,6 +19,8 @@ class Package:
         self._loaded = loaded
         self._parameters: list[str] = described["parameters"]
         self._fixed: dict[str, str] = described["fixed"]
+        self._needed = self._fixed.keys() - described.get("optional", ())
+        self._leaves: dict[str, list[str]] = described.get("leaves", {})
         self._build = structure.builder(described["outputs"])
         self._names = [name for name, _ in loaded.inputs]
         self._written = [i for i, (_, is_written) in enumerate(loaded.inputs) if is_written]
@@ -39,7 +41,11 @@ class Package:
             raise TypeError(f"the package takes {count} positional arguments, but got {len(args)}")
         given: dict[str, Any] = {}
         for parameter, argument in (*zip(self._parameters, args, strict=False), *kwargs.items()):
-            for name, leaf in structure.leaves(parameter, argument):
+            leaves = list(structure.leaves(parameter, argument))
+            names = [name for name, _ in leaves]
+            if (expected := self._leaves.get(parameter, names)) != names:
+                raise TypeError(f"the package takes {expected}, in this order, but got {names}")
+            for name, leaf in leaves:
                 if name in given:
                     raise TypeError(f"the package got two values for {name!r}")
                 given[name] = leaf
@@ -54,6 +60,10 @@ class Package:
                     raise ValueError(f"the input {name!r} is changed in place, but is negated")
                 value = value.resolve_neg()
             inputs.append(value)
+        if omitted := sorted(self._needed - given.keys()):
+            raise TypeError(
+                f"the package needs {omitted[0]}={self._fixed[omitted[0]]}, as at export"
+            )
         for name, value in given.items():
             if name not in self._fixed:
                 raise TypeError(f"the package was exported without {name!r}. {self._usage()}")

@@ -70,11 +70,26 @@ def _outline(value: Any) -> Any:
     }
 
 
-def dumps(parameters: Sequence[str], fixed: Mapping[str, Any], outputs: Any) -> str:
+def dumps(
+    parameters: Sequence[str],
+    arguments: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    outputs: Any,
+) -> str:
+    fixed = {name: value for name, value in defaults.items() if name not in arguments} | dict(fixed)
     return json.dumps(
         {
             "parameters": list(parameters),
             "fixed": {name: spelled(value) for name, value in fixed.items()},
+            "optional": [
+                name
+                for name in fixed
+                if name in defaults and spelled(defaults[name]) == spelled(fixed[name])
+            ],
+            "leaves": {
+                key: [name for name, _ in leaves(key, value)] for key, value in arguments.items()
+            },
             "outputs": _outline(outputs),
         }
     )

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree
 
 from tilefuse._torch_compat import launches
+from tilefuse._torch_compat.export_watch import Watch
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Captured:
     arguments: dict[str, Any]  # The example inputs by name, in the program's order.
     # Asserts what tracing assumed of the flattened inputs. A saved program has it only as code.
     guards: Callable[..., None] | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    branches: list[Any] = field(default_factory=list)  # As those of a Watch.
 
 
 @contextlib.contextmanager
@@ -84,14 +87,21 @@ def capture(
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # These look their tensors up by identity.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = _pytree.tree_map_only(torch.Tensor, _apart, (args, kwargs))
-    with tracing():
+    watch = Watch(module)
+    with tracing(), watch.watching():
         program = torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
         )
+    watch.check(program)
     parameters = _parameters(module, len(args))
     keywords = program.call_spec.in_spec.child(1).context
     arguments = dict(zip(parameters, args, strict=False)) | {key: kwargs[key] for key in keywords}
-    return Captured(program, parameters, arguments)
+    defaults = {
+        name: each.default
+        for name, each in inspect.signature(module.forward).parameters.items()
+        if isinstance(each.default, bool | int | float | str | None)
+    }
+    return Captured(program, parameters, arguments, None, defaults, watch.branches)
 
 
 def _of_program(

@@ -142,14 +142,19 @@ class _ShapeCheck(Interpreter):
         return result
 
 
-def _serves_one(module: GraphModule, size: Size, sizes: Sequence[Size]) -> bool:
+def _serves_one(
+    module: GraphModule, size: Size, sizes: Sequence[Size], branches: Sequence[Any]
+) -> bool:
     """Whether the graph holds for a size of 1, as it does not with `x[1]` or `x.squeeze()`."""
     values = {each.symbol: sympy.Integer(1 if each is size else each.example) for each in sizes}
+    traced = values | {size.symbol: sympy.Integer(size.example)}
+    if any(test.xreplace(values) != test.xreplace(traced) for test in branches):
+        return False
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     try:
         with mode, enable_python_dispatcher(), _quietly():
             _ShapeCheck(module, values).run()
-    except (ValueError, RuntimeError, IndexError, AssertionError):
+    except Exception:
         return False
     return True
 
@@ -169,7 +174,7 @@ def _refusal(guard: Any, sizes: Sequence[Size]) -> str:
     text = _spelled(guard, sizes)
     if len(text) > _LONGEST_GUARD:
         named = (f"{s.name} = {s.example}" for s in sizes if s.symbol in guard.free_symbols)
-        text = f"what it works out from them is as for {', '.join(named)}"
+        text = f"a computed constant has the value that it has for {', '.join(named)}"
     return f"the package was exported for sizes where {text}"
 
 
@@ -194,7 +199,7 @@ def _add_to_graph(module: GraphModule, sizes: Sequence[Size], shapes: Any) -> No
 
 @contextlib.contextmanager
 def as_inputs(
-    module: GraphModule, program: ExportedProgram, inputs: Sequence[Any]
+    module: GraphModule, program: ExportedProgram, inputs: Sequence[Any], branches: Sequence[Any]
 ) -> Iterator[list[Size]]:
     """Makes the sizes the graph's first inputs, and its guards checks.
 
@@ -209,7 +214,7 @@ def as_inputs(
     sizes = [
         dataclasses.replace(size, least=2)
         if size.least < shapes.var_to_range[size.symbol].lower
-        and not _serves_one(module, size, found)
+        and not _serves_one(module, size, found, [shapes.replace(test) for test in branches])
         else size
         for size in found
     ]

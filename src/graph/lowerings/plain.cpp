@@ -70,9 +70,9 @@ class Convolution {
 
   Val result() const {
     const auto taps = sym::product(taps_).constant();
-    const Val sums = c_["transposed"].flag()                               ? transposed()
-                     : channels_ == 1 && taps && *taps <= kMostWrittenTaps ? by_terms(*taps)
-                                                                           : by_patches();
+    Val sums = c_["transposed"].flag()                               ? transposed()
+               : channels_ == 1 && taps && *taps <= kMostWrittenTaps ? by_terms(*taps)
+                                                                     : by_patches();
     if (c_["bias"].is_none()) return sums;
     return widen(sums) + along(c_["bias"].math(c_.dtype()), 1, rank_ + 2);
   }

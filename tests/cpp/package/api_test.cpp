@@ -91,6 +91,7 @@ TEST_F(ApiTest, ListsItsPorts) {
   EXPECT_EQ(std::vector(ports[0].shape, ports[0].shape + ports[0].ndim),
             (std::vector<int64_t>{-1, 6}));
   EXPECT_EQ(ports[1].dtype.bits, 64);
+  EXPECT_TRUE(ports[2].is_written && !ports[0].is_written);
   EXPECT_STREQ(tilefuse_package_outputs(package, &count)[2].name, "rows");
 }
 
