@@ -168,6 +168,8 @@ class Program:
             return
         if kind is MUTATIONS and overlaps_itself(x):
             return
+        if "unflatten" in template and x.dim() == 0:
+            return  # Eager reads a size that is not there, and may then take all memory.
         rank = max(x.dim(), 1)
         d, e = draw.randrange(-rank, rank), draw.randrange(-rank, rank)
         types = {"float": draw.choice(FLOATS), "integer": draw.choice(INTEGERS)}

@@ -22,7 +22,8 @@ class _Recorder(TorchDispatchMode):
             for i, item in enumerate(value):
                 self.note(self.graph.call_function(operator.getitem, (node, i)), item)
         elif isinstance(value, torch.Tensor):
-            self.nodes[id(value)] = node
+            node.meta["val"] = value.detach()  # `matmul` goes on to change the shape in place.
+            self.nodes[id(value)] = node, value
 
     def node_of(self, value):
         if not isinstance(value, torch.Tensor):
@@ -31,13 +32,16 @@ class _Recorder(TorchDispatchMode):
             name = f"constant{len(self.constants)}"
             self.constants[name] = value
             self.note(self.graph.get_attr(name), value)
-        return self.nodes[id(value)]
+        return self.nodes[id(value)][0]
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is torch.ops.aten.lift_fresh.default:
             op = torch.ops.aten.lift_fresh_copy.default
         result = op(*args, **kwargs or {})
         operands = map_aggregate((args, kwargs or {}), self.node_of)
+        if torch.Tag.inplace_view in op.tags:
+            name, overload = op.__name__.split(".")
+            op = getattr(getattr(torch.ops.aten, name.removesuffix("_")), overload)
         self.note(self.graph.call_function(op, *operands), result)
         return result
 
