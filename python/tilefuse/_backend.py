@@ -17,7 +17,7 @@ from tilefuse._inspect.non_finite import narrowing
 from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._torch_compat import launches, tracing
+from tilefuse._torch_compat import forward_mode, launches, tracing
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
@@ -32,6 +32,8 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     resolved = _options.resolve(options, mode)
+    if forward_mode.is_on():
+        return module.forward  # Only eager's own ops carry tangents.
     from_aten = partial(compile_aten, options=resolved)
 
     def trace_for(inputs: Sequence[Any], compiler: Compiler = from_aten) -> Callable[..., Any]:

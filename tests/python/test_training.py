@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -124,6 +125,22 @@ def test_pooling_keeps_neither_its_input_nor_wide_indices(device):
     total, saved = saved_by(compiled(fn), x, w)
     assert_same_gradients(total, fn(x, w), (x, w), rtol=1e-4, atol=1e-4)
     assert saved <= x.numel() + x.numel() // 4 * 2
+
+
+def test_a_threshold_that_narrow_floats_cannot_hold():
+    x = torch.tensor([0.1, 0.05, 1.0], dtype=torch.bfloat16, requires_grad=True)
+
+    def fn(x):
+        return F.threshold(x, 0.1, 0.0).sum()
+
+    assert_same_gradients(compiled(fn)(x), fn(x), x, rtol=0, atol=0)
+
+
+def test_forward_mode_keeps_its_tangents(device):
+    f, x = compiled(lambda x: x * 3), torch.ones(4, device=device)
+    f(x)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(f(forward_ad.make_dual(x, x * 2))).tangent, x * 6)
 
 
 def test_checkpointing_keeps_only_the_inputs_of_a_block(device):

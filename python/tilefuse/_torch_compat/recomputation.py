@@ -93,6 +93,8 @@ def _log_softmax(x: Tensor, axis: int, half_to_float: bool) -> Any:
 
 def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Any:
     """A mask can stand for its input."""
+    if not isinstance(threshold, int | float) or threshold != 0:
+        return NotImplemented  # The comparison would round it to a narrow type, as eager does not.
     result = torch.where(x <= threshold, 0, grad)
     is_alike = grad.dtype == x.dtype and symbols.known_equal(result.stride(), x.stride())
     return result if is_alike else NotImplemented
