@@ -33,7 +33,7 @@ def run(
 ) -> list[torch.Tensor]:
     """Compiles a kernel, prints the median of its times, and gives its buffers after one launch."""
     place = torch.device(device)
-    executable = _core.compile_alone(
+    executable: Any = _core.compile_alone(
         name,
         text,
         -1 if place.type == "cpu" else place.index,

@@ -45,12 +45,11 @@ def arithmetic(device: str, dtype: str) -> float:
 
 @functools.cache
 def _bandwidth(device: torch.device, _threads: int) -> float:
-    source, target = torch.ones(
-        2, _STREAMED_BYTES[device.type] // 4, dtype=torch.float32, device=device
-    )
+    count = _STREAMED_BYTES[device.type]
+    source, target = torch.ones(2, count // 4, dtype=torch.float32, device=device)
     return max(
-        2 * source.nbytes / _best_seconds(lambda: target.copy_(source), device),
-        source.nbytes / _best_seconds(source.sum, device),
+        2 * count / _best_seconds(lambda: target.copy_(source), device),
+        count / _best_seconds(source.sum, device),
     )
 
 
