@@ -14,10 +14,10 @@ from benchmarks.workloads import WORKLOADS, Workload
 def inductor(workload: Workload) -> Call:
     forward = torch.compile(workload.forward, mode="max-autotune")
 
-    # Dynamo reads this setting too, so it cannot be an option of the back end.
-    @torch._inductor.config.patch(freezing=True)
     def call() -> object:
-        return workload.step(forward)
+        # Dynamo reads this setting too, so it cannot be an option of the back end.
+        with torch._inductor.config.patch(freezing=True):
+            return workload.step(forward)
 
     return call
 

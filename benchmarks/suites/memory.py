@@ -27,7 +27,7 @@ def transpose(settings: Settings) -> Contest:
     return replace(contest, bounds={"one copy": partial(out.copy_, x)})
 
 
-CASES = {
+CASES: dict[str, Callable[[Settings], Contest]] = {
     "sum_inner": partial(reduction, lambda x: x.sum(1)),
     "sum_outer": partial(reduction, lambda x: x.sum(0)),
     "sum_all": partial(reduction, lambda x: x.sum()),

@@ -56,9 +56,10 @@ class BlockedProduct {
         bytes_(block_.vector.element_bytes()),
         step_bytes_(block_.columns() * bytes_),
         // Packing spares the second-level cache the conflicts of short pieces of far-apart rows.
-        packs_left_(!p.a.line_offsets && !(p.a.has_contiguous_lines() &&
-                                           (method.streams_left || method.right_is_packed ||
-                                            method.likely_columns <= 2 * block_.columns()))),
+        packs_left_(!p.a.line_offsets &&
+                    !(p.a.has_contiguous_lines() &&
+                      (method.streams_left || method.right_is_packed ||
+                       method.likely_columns <= int64_t{2} * block_.columns()))),
         streams_left_(method.streams_left && !packs_left_),
         slab_(choose_slab()) {}
 
