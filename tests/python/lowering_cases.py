@@ -142,10 +142,8 @@ def normalization(t):
         running = t.data(3), t.data(3, low=0.5)
         yield F.batch_norm, t.real(4, 3, 5), *running, t.real(3), t.real(3), training
     running = t.data(3), t.data(3, low=0.5)
-    for op, values in (
-        (aten._batch_norm_with_update, t.real),
-        (aten._batch_norm_no_update, t.data),
-    ):
+    newer = [(aten._batch_norm_with_update, t.real), (aten._batch_norm_no_update, t.data)]
+    for op, values in newer if t.device == "cpu" else newer[:1]:  # Eager's second is for the CPU.
         yield (
             (lambda *a, op=op: op(*a, 0.1, 1e-5)[0]),
             values(4, 3, 5),

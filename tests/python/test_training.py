@@ -55,7 +55,9 @@ def test_an_optimizer_makes_one_pass_over_each_parameter(name, foreach, device, 
 
     (program,) = (path.read_text() for path in tmp_path.glob("*/*-program.txt"))
     (kernels,) = (path.read_text() for path in tmp_path.glob("*/*-merge-siblings.txt"))
-    assert [kernels.count(f" < {weight.numel()}\n") for weight in ours] == [1, 1]
+    # On a GPU, launches this small are joined, and run over the larger parameter's extent.
+    passes = [1, 1] if device == "cpu" else [1, 0]
+    assert [kernels.count(f" < {weight.numel()}\n") for weight in ours] == passes
     matrices = [line for line in program.splitlines() if "[300, 201]" in line]
     assert {line.split()[2] for line in matrices} == {"input"}
 
