@@ -29,7 +29,7 @@ def main() -> None:
     print(tilefuse.explain(sine_into_matmul, a, b))
     for columns, count in [(4096, 8), (16384, 6)] if on_gpu else []:
         rows = [torch.randn(2**25 // columns, columns, device=device) for _ in range(count)]
-        print(tilefuse.explain(orthogonalize, *rows))
+        print(tilefuse.explain(orthogonalize, *rows, dynamic=False))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,10 @@ from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import forward_mode, launches, tracing
+from tilefuse._torch_compat import launches, tracing
+from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.row_masks import simplify_row_masks
+from tilefuse._triton_compat import cubin
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
 launches.install()
@@ -37,6 +40,8 @@ def backend(
     from_aten = partial(compile_aten, options=resolved)
 
     def trace_for(inputs: Sequence[Any], compiler: Compiler = from_aten) -> Callable[..., Any]:
+        if any(isinstance(each, torch.Tensor) and each.is_cuda for each in inputs):
+            cubin.prepare()
         with _core.Progress("tracing"), launches.tracing():
             return tracing.trace_to_aten(module, inputs, compiler)
 
@@ -46,6 +51,7 @@ def backend(
     with launches.tracing():
         apply_registered(module)
         simplify_row_masks(module)
+        hide_bases_from_autograd(module)
     if resolved.inspects:
         compiled, assumptions = trace(from_aten)
     else:

@@ -36,8 +36,11 @@ class Expander {
     if (task.fused) {
       const Expr size = size_of(task);
       // A kernel that prints must run once.
-      const bool is_timed =
-          (is_doubted || !task.cautious.empty()) && !graph_.nodes[task.work.node].has_effect;
+      const auto has_effect = [&](const fusion::Task& part) {
+        return graph_.nodes[part.node].has_effect;
+      };
+      const bool is_timed = (is_doubted || !task.cautious.empty()) &&
+                            std::ranges::none_of(task.work.parts, has_effect);
       add_spliced(std::move(task), size, is_timed, is_strained || (is_timed && is_doubted));
     } else if (task.work.nest && races_library(graph_.nodes[task.work.node], options_)) {
       add_matmul(std::move(task));

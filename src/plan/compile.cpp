@@ -119,7 +119,8 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
   });
   std::vector<splice::Task> spliced;
   run_pass(options, "splice", *graph, spliced, [&] {
-    spliced = splice::splice(*graph, std::move(tasks), options.kernel_fusion, may_choose(options));
+    spliced = splice::splice(*graph, std::move(tasks), options.kernel_fusion,
+                             may_choose(options) && !source.deterministic);
   });
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
   run_pass(options, "merge siblings", *graph, spliced,
@@ -149,6 +150,9 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     run_pass(options, "compile kernels",
              [&] { variants->add_expected(builder.launches(), program, options); });
     Strains found = strains_of(program, ways, task_of_step);
+    std::erase_if(found, [&](const auto& entry) {
+      return source.deterministic && entry.second == Strain::Spills;
+    });
     if (options.inspection != nullptr) {
       options.inspection->keep(graph, std::move(ways), std::move(task_of_step), builder);
     }
@@ -165,9 +169,11 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
 
 Compiled compile(const graph::source::Graph& source, const Options& options,
                  std::shared_ptr<cuda::Compiler> cuda) {
-  // The two ways round differently, and a timing need not repeat.
-  if (source.deterministic && !options.own_matmuls) {
-    return compile(source, without_races(options), std::move(cuda));
+  // Ways round differently, and a timing need not repeat.
+  if (source.deterministic && (!options.own_matmuls || options.benchmark_fusion)) {
+    Options settled = options.own_matmuls ? options : without_races(options);
+    settled.benchmark_fusion = false;
+    return compile(source, settled, std::move(cuda));
   }
   const Progress progress("fusing");
   const auto graph = std::make_shared<graph::Graph>();

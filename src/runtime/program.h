@@ -139,11 +139,11 @@ struct Launch {
 };
 
 /// What a GPU's matmul may do to each element before it stores it.
-enum class Activation : uint8_t { None, Relu, TanhGelu };
+enum class Activation : uint8_t { None, TanhGelu };
 
 /// out = alpha * a @ b + beta * addend, for matrices or equal batches of them. Each matrix of `a`
-/// and `b` has a unit stride and does not overlap itself. `out` is contiguous, but on a GPU its
-/// rows may be padded. The addend has the sizes of `out`, with a stride of 0 where it is broadcast.
+/// and `b` has a unit stride and does not overlap itself, and `out` is contiguous. The addend has
+/// the sizes of `out`, with a stride of 0 where it is broadcast.
 struct Matmul {
   TensorRef a;
   TensorRef b;

@@ -232,7 +232,6 @@ constexpr std::string_view kAlternative<Launch> = "launch";
 template <>
 constexpr auto kNames<Activation> = std::array{
     Name{Activation::None, "none"},
-    Name{Activation::Relu, "relu"},
     Name{Activation::TanhGelu, "tanh_gelu"},
 };
 template <>

@@ -115,7 +115,10 @@ class Splicer {
   // the tasks as they were, if there are any such.
   std::vector<Task> gamble(Position& unit) {
     std::vector<Task> cautious;
-    if (graph_.nodes[launch_in(*unit)->node].has_effect) return cautious;
+    const auto has_effect = [&](const fusion::Task& task) {
+      return graph_.nodes[task.node].has_effect;
+    };
+    if (std::ranges::any_of(unit->tasks, has_effect)) return cautious;
     for (const Position other : order_.producers(unit)) {
       if (does_nothing(*other) || launch_in(*other) != nullptr) continue;
       try {

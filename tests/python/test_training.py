@@ -173,3 +173,22 @@ def test_compiled_autograd_accumulates_gradients(device):
     assert_close(*([weight.grad for weight in each.parameters()] for each in (model, reference)))
     ops = {op for step in reports[1].steps for op in step.ops if step.kind == "generated"}
     assert {"aten.gelu_backward.default", "aten.copy_.default"} <= ops
+
+
+def test_two_outputs_that_view_a_functions_result_keep_their_gradients(device):
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.new_empty(8).copy_(x.flatten() * 2).view(2, 4)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    def views(x):
+        y = Double.apply(x + 1)
+        return y[:, :], y
+
+    x = torch.randn(2, 4, device=device, requires_grad=True)
+    sum(y.sum() for y in torch.compile(views, backend="tilefuse", fullgraph=True)(x)).backward()
+    assert x.grad.eq(4).all()

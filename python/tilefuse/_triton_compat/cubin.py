@@ -1,10 +1,12 @@
 """Turns TTIR text into cubins with Triton's CUDA back end."""
 
+import functools
 import json
 import os
 import pickle
 import re
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -24,6 +26,7 @@ from tilefuse import _cache, _core
 from tilefuse._errors import UnsupportedError
 
 _WARP_SIZE = 32
+_HASHING = threading.Lock()
 _ENTRY = re.compile(r"^ *tt\.func public .*\{\n", re.MULTILINE)
 _HANDSHAKE = (
     "%tilefuse.handshake = tt.elementwise_inline_asm"
@@ -91,14 +94,25 @@ def compile_all(requests: Sequence[Request]) -> list[Compiled]:
     return [compiled[request] for request in requests]
 
 
+@functools.cache
+def prepare() -> None:
+    """Has Triton hash its own files, which takes a second, while the caller traces a graph."""
+    threading.Thread(target=_hash_triton, name="tilefuse-prepare").start()
+
+
+def _hash_triton() -> None:
+    """The first compile in a process does this, and each thread that began one would repeat it."""
+    with _HASHING:
+        triton.runtime.cache.triton_key()
+
+
 def _compile_side_by_side(targets: Mapping[Request, GPUTarget]) -> dict[Request, Compiled]:
     """Triton's passes and ptxas run without the GIL."""
     compiled: dict[Request, Compiled] = {}
     if not targets:
         return compiled
     with _core.Progress("compiling kernels") as progress:
-        # The first compile in a process hashes Triton's own files, which every thread would repeat.
-        triton.runtime.cache.triton_key()
+        _hash_triton()
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilefuse-compile")
         try:
             results = pool.map(_compile, targets.keys(), targets.values())

@@ -127,11 +127,7 @@ std::optional<Problem> pose(const Gemm& gemm, const MatmulPrecision& precision) 
 
 uint32_t epilogue_of(const Problem& problem) {
   const uint32_t bias = problem.bias ? BlasApi::kAddBias : 0;
-  switch (problem.activation) {
-    case Activation::Relu: return bias | BlasApi::kRelu;
-    case Activation::TanhGelu: return bias | BlasApi::kGelu;
-    case Activation::None: break;
-  }
+  if (problem.activation == Activation::TanhGelu) return bias | BlasApi::kGelu;
   return problem.bias ? bias : BlasApi::kNoEpilogue;
 }
 

@@ -34,7 +34,6 @@ struct BlasApi {
   static constexpr int kEpilogue = 7;
   static constexpr int kBiasPointer = 8;
   static constexpr uint32_t kNoEpilogue = 1;
-  static constexpr uint32_t kRelu = 2;
   static constexpr uint32_t kAddBias = 4;
   static constexpr uint32_t kGelu = 32;
 

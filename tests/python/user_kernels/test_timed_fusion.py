@@ -102,6 +102,31 @@ def test_nothing_is_timed_by_default(device):
     assert decisions(tilefuse.explain(around_kernels, x.clone(), x)) == []
 
 
+def test_nothing_is_timed_where_results_must_repeat(device):
+    x = torch.randn(64, 64, device=device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert decisions(tilefuse.explain(gated_norm, x.clone(), x, options=TIMED)) == []
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@triton.jit
+def printing_kernel(x, out):
+    at = tl.arange(0, 2)
+    tl.device_print("seen", tl.sum(tl.load(x + at)))
+    tl.store(out + at, tl.load(x + at))
+
+
+def test_a_kernel_that_prints_runs_once(device):
+    def chain(x):
+        out = torch.empty_like(x)
+        printing_kernel[(1,)](affine(x, torch.empty_like(x), 2, 3), out, num_warps=1)
+        return out + 1
+
+    assert decisions(tilefuse.explain(chain, torch.ones(2, device=device), options=TIMED)) == []
+
+
 @pytest.mark.parametrize(("times", "steps"), [((1, 2), 1), ((2, 1), 2)])
 def test_work_that_a_dot_would_repeat_is_timed_by_default(device, plant, times, steps):
     def layer(a, b):
