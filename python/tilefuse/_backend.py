@@ -18,7 +18,6 @@ from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import forward_mode, launches, tracing
-from tilefuse._torch_compat import launches, tracing
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 from tilefuse._triton_compat import cubin

@@ -23,7 +23,7 @@ class Decisions {
   }
 
   /// Gives the decision that holds, which is another thread's if that came first.
-  const Decision& make(size_t choice, int magnitude, Decision decision) {
+  const Decision& make(size_t choice, int magnitude, Decision&& decision) {
     const std::lock_guard lock(mutex_);
     return made_.try_emplace({choice, magnitude}, std::move(decision)).first->second;
   }
