@@ -65,18 +65,15 @@ def contest(
     return Contest(calls, call(fn, torch.float32), bounds={"copy": partial(target.copy_, source)})
 
 
-def _benchmarks() -> list[tuple[str, Callable[..., Tensor], int, bool, int]]:
-    rows = [
-        (fn.__name__ + suffix, fn, 4096, backward, 2 + backward)
+CONTESTS = {
+    **{
+        fn.__name__ + suffix: partial(contest, fn, 4096, backward, 2 + backward)
         for fn in (softmax, layer_norm, rms_norm)
         for suffix, backward in (("", False), ("_backward", True))
-    ]
-    return [
-        *rows,
-        ("cross_entropy", cross_entropy, 32000, False, 1),
-        ("cross_entropy_backward", cross_entropy, 32000, True, 2),
-        ("column_sums", column_sums, 4096, False, 1),
-    ]
+    },
+    "cross_entropy": partial(contest, cross_entropy, 32000, False, 1),
+    "cross_entropy_backward": partial(contest, cross_entropy, 32000, True, 2),
+    "column_sums": partial(contest, column_sums, 4096, False, 1),
+}
 
-
-BENCHMARKS = [timed(name, partial(contest, *rest), ("cuda",)) for name, *rest in _benchmarks()]
+BENCHMARKS = [timed(name, make, ("cuda",)) for name, make in CONTESTS.items()]

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 def mark() -> int:
     """The nodes that this thread makes from now on are newer than this."""
-    return int(torch.autograd._get_sequence_nr())
+    return int(torch._C._autograd._get_sequence_nr())
 
 
 def differentiate(result: Any, since: int) -> None:

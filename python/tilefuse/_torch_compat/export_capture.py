@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree
 
 from tilefuse._torch_compat import launches
@@ -71,6 +72,18 @@ def _apart(example: torch.Tensor) -> torch.Tensor:
     return example.detach().clone()
 
 
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> tuple[ExportedProgram, Watch]:
+    watch = Watch(module)
+    with tracing(), watch.watching():
+        program = torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+        )
+    watch.check(program)
+    return program, watch
+
+
 def capture(
     model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> Captured:
@@ -87,12 +100,15 @@ def capture(
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # These look their tensors up by identity.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = _pytree.tree_map_only(torch.Tensor, _apart, (args, kwargs))
-    watch = Watch(module)
-    with tracing(), watch.watching():
-        program = torch.export.export(
-            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
-        )
-    watch.check(program)
+    try:
+        program, watch = _export(module, args, kwargs, dynamic_shapes)
+    except torch._dynamo.exc.UserError:
+        # A GPU's attention may pad its mask, which takes guards that always hold but are not proved.
+        tensors = filter(torch.is_tensor, _pytree.tree_leaves((args, kwargs)))
+        if not any(tensor.is_cuda for tensor in tensors):
+            raise
+        with sdpa_kernel(SDPBackend.MATH):
+            program, watch = _export(module, args, kwargs, dynamic_shapes)
     parameters = _parameters(module, len(args))
     keywords = program.call_spec.in_spec.child(1).context
     arguments = dict(zip(parameters, args, strict=False)) | {key: kwargs[key] for key in keywords}
