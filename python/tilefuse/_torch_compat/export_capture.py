@@ -103,7 +103,7 @@ def capture(
     try:
         program, watch = _export(module, args, kwargs, dynamic_shapes)
     except torch._dynamo.exc.UserError:
-        # A GPU's attention may pad its mask, which takes guards that always hold but are not proved.
+        # A GPU's attention may pad its mask, with guards that always hold but are not proved.
         tensors = filter(torch.is_tensor, _pytree.tree_leaves((args, kwargs)))
         if not any(tensor.is_cuda for tensor in tensors):
             raise
