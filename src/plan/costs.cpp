@@ -85,9 +85,8 @@ Expr convolution_flops(const Node& node, const graph::LibraryCall& call) {
   const Layout& image = node.operand(shift).layout;
   const Layout& result = is_forward ? node.result().layout : node.operand(0).layout;
   const sym::Exprs& filters = node.operand(1 + shift).layout.sizes;
-  const Expr one_pass = 2 *
-                        (std::get<graph::Scalar>(transposed).value == 0 ? result : image).numel() *
-                        sym::product({filters.begin() + 1, filters.end()});
+  Expr one_pass = 2 * (std::get<graph::Scalar>(transposed).value == 0 ? result : image).numel() *
+                  sym::product({filters.begin() + 1, filters.end()});
   if (is_forward) return one_pass;
   const auto& wanted = std::get<std::vector<graph::Scalar>>(call.arguments.back().value);
   return one_pass * (wanted[0].value + wanted[1].value);

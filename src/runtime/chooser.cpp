@@ -157,6 +157,7 @@ Chooser::Decision Chooser::time_ways(const Choice& choice, const std::vector<int
   if (seconds[0] - *best <= std::max(kNoise * *best, spread)) best = seconds.begin();
   const int way = ways[best - seconds.begin()];
   std::vector<std::string> times;
+  times.reserve(ways.size());
   for (size_t i = 0; i < ways.size(); ++i) {
     times.push_back(cat(choice.ways[ways[i]].label, ' ', std::fixed, std::setprecision(1),
                         seconds[i] * 1e6, " us"));

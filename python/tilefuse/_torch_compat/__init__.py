@@ -1,7 +1,6 @@
 """Everything that depends on a version or a private module of PyTorch."""
 
 import torch  # noqa: F401
-import triton  # noqa: F401
 
 from tilefuse._versions import warn_if_unsupported
 

@@ -76,7 +76,7 @@ Val weighted(const Call& c, const Val& rows) {
 
 // The maxima, and the rows of the embedding that they are from.
 std::pair<Val, Val> maxima(const Bags& bags, const Val& rows, const Val& sizes) {
-  const Expr entries = rows.size(0);
+  const Expr& entries = rows.size(0);
   const Val place = where(bags.counted, positions(rows, 0), entries);
   // Eager starts from a bag's first row, and passes over a NaN in any other.
   const Val is_first = eq(place, bags.spread(bags.fold(ScalarOp::Min, place)));

@@ -117,7 +117,7 @@ Results masked_scatter_backward(const Call& c) {
 Val running_count(const Val& x) {
   constexpr int64_t kRow = 4096;
   Builder& b = *x.builder;
-  const Expr length = x.size(0);
+  const Expr& length = x.size(0);
   if (length.hint() <= 4 * kRow) return b.scan(ScalarOp::Add, x, 0);
   const auto place = [](const Exprs& i) { return i[0] * kRow + i[1]; };
   const Val rows = b.overlay(

@@ -106,7 +106,7 @@ Results top_k(const Call& c) {
   const ScalarOp op = c["largest"].flag() ? ScalarOp::Max : ScalarOp::Min;
   const Val worst = c.b.scalar(identity_of(op, x.dtype()), x.dtype());
   const Val place = positions(x, axis);
-  const Expr length = x.size(axis);
+  const Expr& length = x.size(axis);
   const Val slot = positions(expand(worst, c.result().sizes), axis);
 
   Val left = expand(c.b.scalar({1}, DType::Bool), x.sizes());
