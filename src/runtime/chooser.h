@@ -44,8 +44,8 @@ class Chooser {
   std::span<const std::unique_ptr<Launcher>> launchers_;
   TuningCache* cache_;
   bool has_open_choices_ = false;
-  size_t next_ = 0;  ///< The first choice that has not ended.
-  int way_ = 0;      ///< Of that choice, once it has begun.
+  size_t next_ = 0;                   ///< The first choice that has not ended.
+  int way_ = 0;                       ///< Of that choice, once it has begun.
   std::optional<Progress> progress_;  ///< From the first timing on, as each one is short.
 };
 
