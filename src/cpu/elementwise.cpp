@@ -64,6 +64,14 @@ Val extremum(Val a, Val b, bool greatest) {
   return bitcast((left & right) | unordered, a.type());
 }
 
+/// The high half of the unsigned product.
+Val multiply_high(Val a, Val b) {
+  const int bits = a.type().bits;
+  const Ty wide{Ty::Kind::Int, 2 * bits};
+  const Val product = convert(a, wide, Sign::Unsigned) * convert(b, wide, Sign::Unsigned);
+  return convert(shift_right_unsigned(product, bits), a.type());
+}
+
 Val compute_integers(const tile::Op& op, const Vals& x) {
   Code& code = x[0].code();
   switch (op.kind) {
@@ -85,7 +93,7 @@ Val compute_integers(const tile::Op& op, const Vals& x) {
     case OpKind::MaxSI: return max(x[0], x[1]);
     case OpKind::MaxUI: return code.intrinsic(Intrinsic::UMax, x);
     case OpKind::AbsI: return abs(x[0]);
-    case OpKind::MulHiUI: return multiply_high(x[0], x[1], Sign::Unsigned);
+    case OpKind::MulHiUI: return multiply_high(x[0], x[1]);
     case OpKind::CmpI:
       return code.compare(static_cast<tile::IntPredicate>(op.attrs.integer("predicate")), x[0],
                           x[1]);
@@ -142,13 +150,6 @@ Val convert_float(const tile::Op& op, Val value, Scalar to) {
 }
 
 }  // namespace
-
-Val multiply_high(Val a, Val b, Sign sign) {
-  const int bits = a.type().bits;
-  const Ty wide{Ty::Kind::Int, 2 * bits};
-  const Val product = convert(a, wide, sign) * convert(b, wide, sign);
-  return convert(shift_right_unsigned(product, bits), a.type());
-}
 
 Val compute(Context& context, const tile::Op& op, const Vals& operands) {
   Code& code = context.code;

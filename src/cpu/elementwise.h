@@ -8,7 +8,4 @@ namespace tilefuse::cpu {
 /// any operands, since lanes past the end of a row hold anything.
 Val compute(Context& context, const tile::Op& op, const Vals& operands);
 
-/// The high half of the product.
-Val multiply_high(Val a, Val b, Sign sign);
-
 }  // namespace tilefuse::cpu

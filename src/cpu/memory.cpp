@@ -136,13 +136,6 @@ void store_vector(const Lanes& pointers, Val value, Val mask) {
 
 }  // namespace
 
-Lanes consecutive(Val first, Ty element, int lanes) {
-  if (lanes == 1) return {first};
-  Code& code = first.code();
-  const int bytes = element.element_bytes();
-  return {code.offset(first, code.iota(kI64.with_lanes(lanes)) * bytes), first, code.index(bytes)};
-}
-
 Val load_lanes(Ty element, const Lanes& pointers, Val mask, Val other, bool is_volatile) {
   Code& code = mask.code();
   const Ty type = stored_type(element).with_lanes(pointers.value.lanes());

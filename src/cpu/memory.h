@@ -22,9 +22,6 @@ struct Lanes {
   bool is_uniform() const { return !value.is_vector(); }
 };
 
-/// Pointers to `lanes` neighbouring elements.
-Lanes consecutive(Val first, Ty element, int lanes);
-
 /// Masked-off lanes are never touched. A mask may be a scalar. An I1 takes a byte in memory.
 Val load_lanes(Ty element, const Lanes& pointers, Val mask, Val other, bool is_volatile = false);
 void store_lanes(const Lanes& pointers, Val value, Val mask);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/uses.h"
+
 namespace tilefuse::fusion {
 namespace {
 
@@ -68,8 +70,7 @@ std::vector<Facts> gather_facts(const graph::Graph& graph) {
 
   for (const graph::Node& node : graph.nodes) {
     if (node.loop() != nullptr) assess(node, facts);
-    const auto* fallback = std::get_if<graph::Fallback>(&node.op);
-    if (fallback == nullptr || !fallback->aliases) continue;
+    if (!ties_memories(node)) continue;
     // Its results change when its operands do. One node earlier rules out sharing that kernel.
     graph::for_each_view(node.operands, [&](const View& operand) {
       const int changed = facts[operand.tensor].overwritten_at;

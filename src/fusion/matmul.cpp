@@ -1,10 +1,10 @@
 #include "fusion/matmul.h"
 
 #include <algorithm>
-#include <map>
 
 #include "fusion/axes.h"
 #include "fusion/facts.h"
+#include "fusion/reindex.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::fusion {
@@ -81,16 +81,13 @@ std::optional<Nest> over_axes_of(const Nest& matmul, Nest reader) {
   if (!covered || covered->size() != reader.axes.size()) return std::nullopt;
 
   const sym::LinearForm form = sym::linear_form(*offset);
-  std::map<int, Expr> digits;
+  IndexValues digits;
   for (const Axis& axis : reader.axes) {
     digits[axis.id] =
         sym::mod(sym::floor_div(product.offset, form.stride_of(axis.index())), axis.extent);
   }
-  for (Statement& statement : reader.body) {
-    for_each_expr(statement, [&](Expr& expr) {
-      expr = sym::recombine(
-          sym::substitute(expr, [&](int id) { return std::optional(digits.at(id)); }));
-    });
+  reindex(reader, digits);
+  for (const Statement& statement : reader.body) {
     const Expr* reached = offset_of(statement);
     if (reached != nullptr && !moves_with_columns(*reached)) return std::nullopt;
   }

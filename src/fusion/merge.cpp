@@ -1,10 +1,11 @@
 #include "fusion/merge.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "fusion/body_builder.h"
+#include "fusion/reindex.h"
+#include "graph/uses.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::fusion {
@@ -67,12 +68,8 @@ class TaskMerger {
 
 // `second` in the axes of `first`, with ids for its lookups that `first` does not use.
 Nest renamed_after(const Nest& first, Nest second) {
-  int next_id = 0;
-  for (const Axis& axis : first.axes) next_id = std::max(next_id, axis.id + 1);
-  for (const Statement& statement : first.body) {
-    if (const auto* resolve = statement.as<Resolve>()) next_id = std::max(next_id, resolve->id + 1);
-  }
-  std::map<int, Expr> values;
+  int next_id = unused_id(first);
+  IndexValues values;
   for (size_t i = 0; i < first.axes.size(); ++i) values[second.axes[i].id] = first.axes[i].index();
   for (Statement& statement : second.body) {
     auto* resolve = std::get_if<Resolve>(&statement.op);
@@ -80,7 +77,7 @@ Nest renamed_after(const Nest& first, Nest second) {
     values[resolve->id] = Expr::index(next_id, resolve->lookup.bound);
     resolve->id = next_id++;
   }
-  substitute(second, [&](int id) { return std::optional(values.at(id)); });
+  reindex(second, values);
   return second;
 }
 
@@ -106,20 +103,6 @@ Footprint footprint_of(const graph::Graph& graph, const Task& task) {
     if (const auto* store = statement.as<Store>()) write(store->tensor);
   }
   return found;
-}
-
-bool ties_memories(const graph::Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const graph::Node& node) {
-    const auto* fallback = std::get_if<graph::Fallback>(&node.op);
-    return fallback != nullptr && fallback->aliases;
-  });
-}
-
-void substitute(Nest& nest, const std::function<std::optional<Expr>(int id)>& value_of) {
-  for (Statement& statement : nest.body) {
-    for_each_expr(statement,
-                  [&](Expr& expr) { expr = sym::recombine(sym::substitute(expr, value_of)); });
-  }
 }
 
 std::optional<Merged> merge_nests(const Nest& first, const Nest& second) {

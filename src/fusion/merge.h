@@ -20,9 +20,6 @@ struct Footprint {
 
 Footprint footprint_of(const graph::Graph& graph, const Task& task);
 
-/// Whether a fallback may tie two memories together, so that an update of one reaches the other.
-bool ties_memories(const graph::Graph& graph);
-
 struct Merged {
   Nest nest;
   bool shares = false;    ///< Whether a load that moves along every axis serves both parts.
@@ -51,8 +48,5 @@ bool has(const Nest& nest) {
   }
   return false;
 }
-
-/// Puts `value_of` each index that it knows into all of a nest's expressions.
-void substitute(Nest& nest, const std::function<std::optional<Expr>(int id)>& value_of);
 
 }  // namespace tilefuse::fusion

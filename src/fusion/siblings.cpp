@@ -1,10 +1,10 @@
 #include "fusion/siblings.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "fusion/merge.h"
+#include "fusion/reindex.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::fusion {
@@ -74,10 +74,9 @@ std::optional<Nest> by_rows(const Nest& sums, const Nest& rows) {
     positions.push_back(static_cast<int>(nest.body.size()));
     nest.body.push_back(std::move(statement));
   }
-  const std::map<int, Expr> values{{sums.axes[0].id, sym::floor_div(row, band)},
-                                   {sums.axes[1].id, rows.axes[1].index()},
-                                   {sums.axes[2].id, sym::mod(row, band)}};
-  substitute(nest, [&](int id) { return std::optional(values.at(id)); });
+  reindex(nest, {{sums.axes[0].id, sym::floor_div(row, band)},
+                 {sums.axes[1].id, rows.axes[1].index()},
+                 {sums.axes[2].id, sym::mod(row, band)}});
   return nest;
 }
 
@@ -91,11 +90,9 @@ Nest along_one_axis(Nest nest, const Expr& extent) {
   Exprs extents;
   for (const Axis& axis : nest.axes) extents.push_back(axis.extent);
   const Exprs digits = sym::unflatten(flat.index(), extents);
-  std::map<int, Expr> values;
+  IndexValues values;
   for (size_t i = 0; i < digits.size(); ++i) values[nest.axes[i].id] = digits[i];
-  substitute(nest, [&](int id) {
-    return values.contains(id) ? std::optional(values.at(id)) : std::nullopt;
-  });
+  reindex(nest, values);
   const Expr inside = sym::less(flat.index(), points);
   for (Statement& statement : nest.body) {
     std::visit(

@@ -2,6 +2,7 @@
 
 #include "fusion/axes.h"
 #include "fusion/nest.h"
+#include "fusion/reindex.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::fusion {
@@ -21,15 +22,6 @@ Exprs all_exprs(const Nest& nest) {
     });
   }
   return exprs;
-}
-
-int unused_id(const Nest& nest) {
-  int last = 0;
-  for (const Axis& axis : nest.axes) last = std::max(last, axis.id);
-  for (const Statement& statement : nest.body) {
-    if (const auto* resolve = statement.as<Resolve>()) last = std::max(last, resolve->id);
-  }
-  return last + 1;
 }
 
 bool split_once(Nest& nest, int& next_id) {

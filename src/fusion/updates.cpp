@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fusion/merge.h"
+#include "graph/uses.h"
 
 namespace tilefuse::fusion {
 namespace {

@@ -10,6 +10,7 @@
 #include "graph/convolution.h"
 #include "graph/passes.h"
 #include "graph/restride.h"
+#include "graph/uses.h"
 
 namespace tilefuse::graph {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "graph/freeze.h"
 #include "graph/passes.h"
-#include "graph/restride.h"
+#include "graph/uses.h"
 #include "support/overloaded.h"
 #include "symbolic/analysis.h"
 

@@ -4,7 +4,7 @@
 #include "graph/builder.h"
 #include "graph/convolution.h"
 #include "graph/passes.h"
-#include "graph/restride.h"
+#include "graph/uses.h"
 
 namespace tilefuse::graph {
 

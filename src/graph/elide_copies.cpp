@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graph/passes.h"
+#include "graph/uses.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -54,8 +55,7 @@ class CopyElider {
     }
     for (int i = 0; i < graph_.nodes.size(); ++i) {
       const Node& node = graph_.nodes[i];
-      const auto* fallback = std::get_if<Fallback>(&node.op);
-      const bool aliases = fallback != nullptr && fallback->aliases;
+      const bool aliases = ties_memories(node);
       for_each_view(node.operands, [&](const View& view) {
         lives_[view.tensor].last_read = i;
         lives_[view.tensor].aliased |= aliases;

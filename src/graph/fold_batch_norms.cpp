@@ -4,7 +4,7 @@
 #include "graph/builder.h"
 #include "graph/convolution.h"
 #include "graph/freeze.h"
-#include "graph/restride.h"
+#include "graph/uses.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {

@@ -7,6 +7,7 @@
 
 #include "graph/builder.h"
 #include "graph/passes.h"
+#include "graph/view_key.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -159,15 +160,8 @@ class Aligner {
       return transpose(padded(transpose(matrix, 0, 1), columns, rows), 0, 1);
     }
     const Layout& layout = matrix.layout();
-    const Exprs key{matrix.view.tensor,
-                    static_cast<int>(layout.dtype),
-                    layout.offset,
-                    layout.sizes[0],
-                    layout.sizes[1],
-                    layout.strides[0],
-                    layout.strides[1],
-                    rows,
-                    columns};
+    Exprs key = key_of(matrix.view);
+    key.insert(key.end(), {rows, columns});
     if (!copies_.contains(key)) {
       const auto inside = [&](const Exprs& i) {
         return sym::less(i[0], matrix.size(0)) * sym::less(i[1], matrix.size(1));

@@ -6,6 +6,8 @@
 #include "graph/builder.h"
 #include "graph/freeze.h"
 #include "graph/restride.h"
+#include "graph/uses.h"
+#include "graph/view_key.h"
 
 namespace tilefuse::graph {
 namespace {
@@ -46,9 +48,7 @@ class Merger {
     std::vector<const std::vector<int>*> group_of(nodes_.size());
     for (int i = 0; i < nodes_.size(); ++i) {
       if (!can_merge(nodes_[i]) || !may_merge(nodes_[i], is_read_by_loops(nodes_[i]))) continue;
-      const auto& [tensor, a] = nodes_[i].operand(0);
-      std::vector<int>& group = groups[{tensor, static_cast<int>(a.dtype), a.offset, a.sizes[0],
-                                        a.sizes[1], a.strides[0], a.strides[1]}];
+      std::vector<int>& group = groups[key_of(nodes_[i].operand(0))];
       group.push_back(i);
       group_of[i] = &group;
     }

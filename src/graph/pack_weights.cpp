@@ -4,6 +4,7 @@
 #include "graph/builder.h"
 #include "graph/convolution.h"
 #include "graph/freeze.h"
+#include "graph/view_key.h"
 
 namespace tilefuse::graph {
 namespace {
@@ -39,10 +40,8 @@ void pack_weights(Graph& graph, const std::vector<int>& weights,
                             constant[node.operand(1).tensor] && !constant[node.result().tensor];
     if (const int64_t panel = has_weight ? panel_of(node) : 0) {
       const Val weight = b.val(node.operand(1));
-      Exprs key{weight.view.tensor, static_cast<int>(weight.dtype()), weight.layout().offset,
-                panel};
-      key.insert(key.end(), weight.sizes().begin(), weight.sizes().end());
-      key.insert(key.end(), weight.layout().strides.begin(), weight.layout().strides.end());
+      Exprs key = key_of(weight.view);
+      key.emplace_back(panel);
       const auto [entry, is_new] = known.try_emplace(std::move(key));
       if (is_new) {
         b.begin(node.source, weight.device());

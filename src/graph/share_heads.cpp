@@ -2,6 +2,7 @@
 #include <array>
 
 #include "graph/passes.h"
+#include "graph/uses.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -55,10 +56,7 @@ std::optional<View> unrepeated(const Graph& graph, const std::vector<int>& produ
 
 void share_attention_heads(Graph& graph) {
   const std::vector<int> producer = producers(graph);
-  const bool has_aliases = std::ranges::any_of(graph.nodes, [](const Node& node) {
-    const auto* fallback = std::get_if<Fallback>(&node.op);
-    return fallback != nullptr && fallback->aliases;
-  });
+  const bool has_aliases = ties_memories(graph);
   std::vector<bool> is_overwritten(graph.tensors.size());
   bool any_is_overwritten = false;
   for (Node& node : graph.nodes) {

@@ -2,15 +2,11 @@
 #include <numeric>
 
 #include "graph/passes.h"
+#include "graph/uses.h"
+#include "graph/view_key.h"
 
 namespace tilefuse::graph {
 namespace {
-
-void describe(const Layout& layout, Exprs& key) {
-  key.insert(key.end(), {static_cast<int>(layout.dtype), layout.rank(), layout.offset});
-  key.insert(key.end(), layout.sizes.begin(), layout.sizes.end());
-  key.insert(key.end(), layout.strides.begin(), layout.strides.end());
-}
 
 // What sets an elementwise loop apart from others of its form.
 std::optional<Exprs> details(const Loop& loop) {
@@ -34,11 +30,13 @@ std::vector<TensorId> first_equals(const Graph& graph) {
     const Device device = graph.tensors[result].device;
     key->insert(key->begin(),
                 {static_cast<int>(node.loop()->form.index()), device.is_cpu() ? -1 : device.index});
-    describe(node.result().layout, *key);
+    const auto append = [&](const Exprs& more) {
+      key->insert(key->end(), more.begin(), more.end());
+    };
+    append(key_of({.layout = node.result().layout}));
     for (int k = 0; k < node.operands.size(); ++k) {
-      key->emplace_back(first[node.operand(k).tensor]);
-      describe(node.operand(k).layout, *key);
-      key->insert(key->end(), node.loop()->indices[k].begin(), node.loop()->indices[k].end());
+      append(key_of({first[node.operand(k).tensor], node.operand(k).layout}));
+      append(node.loop()->indices[k]);
     }
     first[result] = known.try_emplace(std::move(*key), result).first->second;
   }
@@ -61,8 +59,7 @@ void share_library_operands(Graph& graph) {
     for_each_view(node.results, [&](const View& view) {
       if (graph.tensors[view.tensor].overwrites) written = true;
     });
-    const auto* fallback = std::get_if<Fallback>(&node.op);
-    tied |= fallback != nullptr && fallback->aliases;
+    tied |= ties_memories(node);
     if (tied && written) return;
     if (!std::holds_alternative<Matmul>(node.op) && !std::holds_alternative<LibraryCall>(node.op)) {
       continue;

@@ -1,8 +1,8 @@
+#include "plan/generated_launch.h"
+
 #include <algorithm>
 #include <numeric>
 
-#include "plan/steps.h"
-#include "schedule/schedule.h"
 #include "tile/dead_code.h"
 #include "tile/effects.h"
 

@@ -2,7 +2,7 @@
 
 #include "cpu/compile.h"
 #include "plan/choices.h"
-#include "plan/steps.h"
+#include "plan/generated_launch.h"
 #include "schedule/attention.h"
 #include "schedule/gpu_attention.h"
 #include "schedule/matmul.h"

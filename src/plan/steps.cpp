@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "graph/lowerings/lowerings.h"
+#include "plan/generated_launch.h"
 #include "plan/generated_matmul.h"
+#include "plan/user_launch.h"
 #include "support/overloaded.h"
 
 namespace tilefuse::plan {

@@ -1,8 +1,22 @@
-#include "plan/steps.h"
+#include "plan/user_launch.h"
+
 #include "tile/text.h"
 
 namespace tilefuse::plan {
 namespace {
+
+// A job with the launch options of a user's kernel, and no code yet.
+KernelJob job_like(const graph::KernelText& text, Device device) {
+  return {.device = device,
+          .options = {.num_warps = text.num_warps,
+                      .num_stages = text.num_stages,
+                      .contract = text.contract,
+                      .num_ctas = text.num_ctas,
+                      .max_registers = text.max_registers,
+                      .cooperative = text.cooperative,
+                      .flush_denormals = text.flush_denormals,
+                      .other_options = text.other_options}};
+}
 
 class UserSource final : public LaunchSource {
  public:
@@ -47,18 +61,6 @@ runtime::VariantKey likely_key(const graph::Node& launch) {
     key.push_back(runtime::key_of(argument, value_of(launch.operands[i]).hint()));
   }
   return key;
-}
-
-KernelJob job_like(const graph::KernelText& text, Device device) {
-  return {.device = device,
-          .options = {.num_warps = text.num_warps,
-                      .num_stages = text.num_stages,
-                      .contract = text.contract,
-                      .num_ctas = text.num_ctas,
-                      .max_registers = text.max_registers,
-                      .cooperative = text.cooperative,
-                      .flush_denormals = text.flush_denormals,
-                      .other_options = text.other_options}};
 }
 
 void add_user_launch(ProgramBuilder& builder, const graph::Node& node, runtime::Step step) {

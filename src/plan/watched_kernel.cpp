@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "plan/steps.h"
+#include "plan/user_launch.h"
 #include "runtime/findings.h"
 #include "schedule/non_finite.h"
 #include "support/error.h"

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <numeric>
 #include <span>
 
+#include "fusion/reindex.h"
 #include "schedule/access_pattern.h"
 #include "schedule/schedule.h"
 #include "symbolic/analysis.h"
@@ -49,7 +49,7 @@ int64_t power_of_two(int64_t least) {
 
 Nest flatten(Nest nest, const std::vector<std::vector<Axis>>& bundles) {
   constexpr int kFirstBundleId = 1 << 20;
-  std::map<int, Expr> values;
+  fusion::IndexValues values;
   nest.axes.clear();
   for (const std::vector<Axis>& bundle : bundles) {
     if (bundle.empty()) continue;
@@ -61,13 +61,7 @@ Nest flatten(Nest nest, const std::vector<std::vector<Axis>>& bundles) {
     for (size_t i = 0; i < bundle.size(); ++i) values[bundle[i].id] = digits[i];
     nest.axes.push_back(flat);
   }
-  for (fusion::Statement& statement : nest.body) {
-    fusion::for_each_expr(statement, [&](Expr& expr) {
-      expr = sym::recombine(sym::substitute(expr, [&](int id) {
-        return values.contains(id) ? std::optional(values.at(id)) : std::nullopt;
-      }));
-    });
-  }
+  reindex(nest, values);
   return nest;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/uses.h"
+
 namespace tilefuse::splice {
 namespace {
 
@@ -27,8 +29,7 @@ std::vector<TensorId> alias_classes(const graph::Graph& graph) {
     return id;
   };
   for (const graph::Node& node : graph.nodes) {
-    const auto* fallback = std::get_if<graph::Fallback>(&node.op);
-    if (fallback == nullptr || !fallback->aliases) continue;
+    if (!ties_memories(node)) continue;
     graph::for_each_view(node.operands, [&](const View& operand) {
       graph::for_each_view(node.results, [&](const View& result) {
         parent[root(result.tensor)] = root(operand.tensor);

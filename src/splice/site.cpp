@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "fusion/reindex.h"
 #include "schedule/emitter.h"
 #include "splice/rounding.h"
 #include "symbolic/analysis.h"
@@ -227,16 +228,13 @@ Site::Site(const Pointwise& neighbour, int statement, const Access& access)
   Exprs extents;
   for (const int axis : *order) extents.push_back(reached.sizes[axis]);
   const Exprs digits = sym::unflatten(position, extents);
-  std::map<int, Expr> values;
+  fusion::IndexValues values;
   for (size_t i = 0; i < digits.size(); ++i) values[nest.axes[(*order)[i]].id] = digits[i];
   const auto restate = [&](Expr& expr) {
     // What moves with the anchor needs no digits.
     const Expr shift = expr - anchor;
-    expr = !shift.has_index() && expr.has_index()
-               ? shift + first + position
-               : sym::recombine(sym::substitute(expr, [&](int id) {
-                   return values.contains(id) ? std::optional(values.at(id)) : std::nullopt;
-                 }));
+    expr = !shift.has_index() && expr.has_index() ? shift + first + position
+                                                  : fusion::reindex(expr, values);
   };
   for (Statement& each : nest.body) fusion::for_each_expr(each, restate);
   nest.axes = access.domain.variables;
