@@ -33,6 +33,8 @@ Nest plain_nest(const graph::Graph& graph, const Contraction& matmul) {
   };
   const auto scaled = [&](int x, double factor) {
     if (factor == 1) return x;
+    // As in BLAS, what is scaled by 0 is ignored, NaN and all.
+    if (factor == 0) return add(Evaluate{});
     const int scale = add(Evaluate{{sym::real(factor), graph::Scalar::Type::Real}});
     return add(Apply{ScalarOp::Mul, 1}, {x, scale});
   };

@@ -122,6 +122,14 @@ def test_addend_is_ignored_when_beta_is_zero():
     check(fn, torch.full((2, 3, 5), torch.nan), torch.randn(2, 3, 4), torch.randn(2, 4, 5))
 
 
+@pytest.mark.parametrize("beta", [0, 2])
+def test_product_is_ignored_when_alpha_is_zero(beta):
+    def fn(c, a, b):
+        return torch.addmm(c, a, b, alpha=0, beta=beta)
+
+    check(fn, torch.randn(20, 40), torch.full((20, 30), torch.nan), torch.randn(30, 40))
+
+
 def gated(x, w, b):
     return F.silu(F.linear(x, w)) * F.linear(x, w.flip(0), b)
 
