@@ -111,11 +111,20 @@ void prune_parameters(Kernel::Body& body) {
 // Tells the CPU back end which pointers cannot alias, which spares it checks at run time.
 void mark_distinct_pointers(const graph::Graph& graph, const Kernel& kernel, Kernel::Body& body) {
   const std::set<TensorId> written = footprint_of(graph, kernel, body).written;
+  const tile::Effects effects = tile::effects_of(body.module);
   std::map<TensorId, std::vector<int>> params;
+  std::map<const tile::Op*, std::set<TensorId>> reached;
   for (int i = 0; i < body.text.params.size(); ++i) {
-    if (const auto* view = kernel.view_of(body, i)) {
-      params[graph.memory_of(view->tensor)].push_back(i);
-    }
+    const auto* view = kernel.view_of(body, i);
+    if (view == nullptr) continue;
+    const TensorId memory = graph.memory_of(view->tensor);
+    params[memory].push_back(i);
+    for (const tile::Op* op : effects.accessors[i]) reached[op].insert(memory);
+  }
+  // With the distance between two tensors as an offset, one's pointer leads into the other.
+  for (const auto& [op, memories] : reached) {
+    if (memories.size() == 1) continue;
+    for (const TensorId memory : memories) params.erase(memory);
   }
   for (const auto& [memory, positions] : params) {
     if (positions.size() > 1 && written.contains(memory)) continue;

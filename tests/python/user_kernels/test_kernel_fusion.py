@@ -286,6 +286,23 @@ def test_a_mask_that_wraps_keeps_the_zeros(randn, dtype, dynamic):
         assert_as_eager(sprinkle, randn(1024), seed, through=through)
 
 
+@triton.jit
+def detour_kernel(near, far, out):
+    at = tl.arange(0, 64)
+    distance = (far.to(tl.int64) - near.to(tl.int64)) // 4
+    tl.store(near + distance + at, at.to(tl.float32))
+    tl.store(out + at, tl.load(far + at))
+
+
+def test_a_store_through_another_tensors_pointer_is_seen(ran, randn):
+    def detour(near, far):
+        out = torch.empty_like(far)
+        detour_kernel[(1,)](near, far, out)
+        return out + 1
+
+    assert len(ran(detour, randn(64), randn(64))) == 1
+
+
 def test_a_reduction_stays_out_of_a_matmul(ran, randn):
     def layer(a, b):
         return matmul(a.round(), b).sum(0)
