@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plan/input_reads.h"
+#include "plan/read_checks.h"
 #include "plan/traffic.h"
 #include "plan/watched_kernel.h"
 #include "runtime/findings.h"
@@ -54,24 +55,14 @@ bool is_finite_constant(const Statement& statement) {
   return std::abs(is_real ? sym::real_value(bits) : static_cast<double>(bits)) <= kLargestHalf;
 }
 
-/// A nest with no body that visits each of the layout's elements once, and their offset.
-std::pair<Nest, Expr> nest_over(const Layout& layout, Device device) {
-  Nest nest{.device = device, .spans = {layout.offset + layout.span()}};
-  Expr offset = layout.offset;
-  for (int axis = 0; axis < layout.rank(); ++axis) {
-    const Expr& size = layout.sizes[axis];
-    const Expr extent = layout.strides[axis] == 0 ? sym::min(size, 1) : size;
-    if (extent == 1) continue;
-    nest.axes.push_back({axis, extent});
-    offset += nest.axes.back().index() * layout.strides[axis];
-  }
-  return {std::move(nest), offset};
-}
-
 class Instrumenter {
  public:
-  Instrumenter(const graph::source::Graph& source, graph::Graph& graph, NanCheck check)
-      : source_(source), graph_(graph), ignores_infinity_(check == NanCheck::Nan) {
+  Instrumenter(const graph::source::Graph& source, graph::Graph& graph, std::vector<Task>& tasks,
+               NanCheck check)
+      : source_(source),
+        graph_(graph),
+        ignores_infinity_(check == NanCheck::Nan),
+        read_checks_(graph, tasks) {
     survey();
     // Tasks that belong to no node of the user's graph name this one.
     own_node_ = static_cast<int>(graph_.nodes.size());
@@ -81,7 +72,12 @@ class Instrumenter {
 
   std::vector<PlannedWatch> run(std::vector<Task>& tasks) {
     check_inputs();
-    for (Task& task : tasks) add(std::move(task));
+    for (size_t position = 0; position <= tasks.size(); ++position) {
+      for (Nest& nest : read_checks_.take_before(position)) {
+        tasks_.push_back({{own_node_, std::move(nest)}});
+      }
+      if (position < tasks.size()) add(std::move(tasks[position]), position);
+    }
 
     tasks.clear();
     for (const auto& [tensor, count] : findings_) {
@@ -182,20 +178,6 @@ class Instrumenter {
     return nest;
   }
 
-  /// Adds a task that only reads `view`.
-  void add_check(const View& view, fusion::Watch watch, const Expr& enabled = 1) {
-    watch.only = true;
-    auto [nest, offset] = nest_over(view.layout, graph_.tensors[view.tensor].device);
-    const DType dtype = view.layout.dtype;
-    nest.body = {
-        {fusion::Load{view.tensor, offset, 1}, dtype},
-        {fusion::Store{.tensor = view.tensor, .offset = offset, .condition = 1, .watch = watch},
-         dtype,
-         {0}}};
-    fusion::simplify_loops(nest);
-    tasks_.push_back({.work = {own_node_, std::move(nest)}, .enabled = enabled});
-  }
-
   void check_inputs() {
     const std::map<TensorId, InputReads> all_reads = input_reads(graph_);
     for (size_t i = 0; i < source_.input_names.size(); ++i) {
@@ -208,7 +190,8 @@ class Instrumenter {
       const auto check = [&](const View& view, bool raises) {
         const bool is_whole = same_places(view.layout, input->layout);
         const runtime::Watch watch{.name = is_whole ? name : "a part of " + name, .raises = raises};
-        add_check(view, add_watch({watch, -1, view.layout}, graph_.tensors[view.tensor].device));
+        const Device device = graph_.tensors[view.tensor].device;
+        read_checks_.place(view, add_watch({watch, -1, view.layout}, device), 0);
       };
       const InputReads& reads = all_reads.at(input->tensor);
       for (const View& view : reads.certain) check(view, true);
@@ -218,7 +201,7 @@ class Instrumenter {
     }
   }
 
-  void add(Task added) {
+  void add(Task added, size_t position) {
     current_ = static_cast<int>(tasks_.size());
     suspects_.clear();
     for (const TensorId memory : traffic_of(graph_, added).read) {
@@ -238,7 +221,14 @@ class Instrumenter {
     const Expr enabled = added.enabled;
     tasks_.push_back(std::move(added));
     for (const TensorId tensor : afterwards) {
-      add_check(graph_.whole(tensor), watch_result(tensor), enabled);
+      const View whole = graph_.whole(tensor);
+      const fusion::Watch watch = watch_result(tensor);
+      if (enabled == 1) {
+        read_checks_.place(whole, watch, position + 1);
+      } else {
+        tasks_.push_back(
+            {.work = {own_node_, checking_nest(graph_, whole, watch)}, .enabled = enabled});
+      }
     }
   }
 
@@ -250,7 +240,7 @@ class Instrumenter {
     for (size_t i = 0; i < nest.body.size(); ++i) {
       const Statement& statement = nest.body[i];
       const auto* store = statement.as<fusion::Store>();
-      if (store == nullptr || !is_watched(store->tensor)) continue;
+      if (store == nullptr || store->watch || !is_watched(store->tensor)) continue;
       const graph::Tensor& tensor = graph_.tensors[store->tensor];
       // The elements that an update leaves alone, and the sums that it makes, are results too.
       if (store->sums_band || store->combine || (tensor.overwrites && !is_foreign(store->tensor))) {
@@ -355,6 +345,7 @@ class Instrumenter {
   const graph::source::Graph& source_;
   graph::Graph& graph_;
   bool ignores_infinity_;
+  ReadChecks read_checks_;
   int own_node_ = 0;
 
   std::set<TensorId> read_;
@@ -374,7 +365,7 @@ class Instrumenter {
 
 std::vector<PlannedWatch> add_nan_checks(const graph::source::Graph& source, graph::Graph& graph,
                                          std::vector<Task>& tasks, NanCheck check) {
-  return Instrumenter(source, graph, check).run(tasks);
+  return Instrumenter(source, graph, tasks, check).run(tasks);
 }
 
 void add_watches(ProgramBuilder& builder, const std::vector<PlannedWatch>& planned,

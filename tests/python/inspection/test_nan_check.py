@@ -458,6 +458,50 @@ def test_count_and_first_index_are_those_of_eager(logarithm, data):
     assert f"first at index {(~eager.isfinite()).nonzero()[0].tolist()}" in message
 
 
+def row_sums(x):
+    return x.sum(-1)
+
+
+def transposed(x):
+    return x.t().contiguous()
+
+
+def broadcast(x):
+    return x[:, None] * x.new_ones(3, 1)
+
+
+def beside_a_longer_kernel(x):
+    return x.tanh(), torch.arange(2 * x.numel(), device=x.device).cos()
+
+
+def overwritten_first(x):
+    return x.nan_to_num_().sum()
+
+
+@pytest.mark.parametrize("gpu_schedules", [False, True])
+@pytest.mark.parametrize(
+    "fn", [chain, row_sums, transposed, broadcast, beside_a_longer_kernel, overwritten_first]
+)
+def test_input_is_counted_once_whichever_kernel_reads_it(fn, gpu_schedules):
+    x = with_values(torch.rand(37, 50), {(20, 7): NAN, (36, 49): NAN, (30, 0): INF})
+    assert message_of(scheduled(fn, gpu_schedules=gpu_schedules), x) == (
+        "the input x (float32[37, 50]) holds 2 NaNs and 1 infinity, first at index [20, 7]"
+    )
+
+
+def test_kernel_that_reads_a_librarys_result_checks_it(device):
+    def fn(x):
+        return F.conv_transpose2d(x, x.new_full((2, 2, 1, 1), 1e30)).tanh()
+
+    x = with_values(torch.ones(1, 2, 4, 4, device=device), {(0, 0, 3, 1): 1e30})
+    assert message_of(checked(fn), x).startswith(
+        "the step convolution wrote 2 infinities to the result of aten.convolution.default "
+        "(float32[1, 2, 4, 4]), first at index [0, 0, 3, 1]"
+    )
+    steps = tilefuse.explain(fn, torch.ones_like(x), options={"nan_check": True}).steps
+    assert [step.name for step in steps][-2:] == ["convolution", "tanh"]
+
+
 def test_triton_compiles_the_checks(tmp_path):
     def fn(x, w):
         return root(x.log().softmax(-1) @ w).cumsum(0).t().contiguous()
@@ -473,7 +517,7 @@ def test_triton_compiles_the_checks(tmp_path):
 def test_it_adds_nothing_when_it_is_off():
     x = torch.rand(4)
     names = [step.name for step in tilefuse.explain(chain, x, options={"nan_check": True}).steps]
-    assert names == ["nan_check", "nan_check", "add_log_mul_sin"]
+    assert names == ["nan_check", "add_log_mul_sin"]
     assert [step.name for step in tilefuse.explain(chain, x).steps] == ["add_log_mul_sin"]
 
 
