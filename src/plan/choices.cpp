@@ -30,8 +30,8 @@ class Expander {
 
   void add(Task task) {
     const auto found = strains_.find(task.work.node);
-    const bool is_strained = found != strains_.end() && may_choose(options_);
-    const bool is_doubted = (options_.benchmark_fusion && may_choose(options_)) ||
+    const bool is_strained = found != strains_.end();
+    const bool is_doubted = (options_.benchmark_fusion && may_time(options_)) ||
                             (is_strained && found->second == Strain::Spills);
     if (task.fused) {
       const Expr size = size_of(task);
@@ -150,13 +150,15 @@ class Expander {
   int symbols_ = 0;
 };
 
-}  // namespace
-
 // A package starts at once and runs the same way everywhere, and a check for NaN follows one set of
 // steps.
 bool may_choose(const Options& options) {
   return !options.standalone && options.nan_check == NanCheck::Off;
 }
+
+}  // namespace
+
+bool may_time(const Options& options) { return may_choose(options) && !options.deterministic; }
 
 std::vector<Task> with_other_ways(graph::Graph& graph, std::vector<Task> tasks,
                                   const Strains& strains, const Options& options) {
@@ -166,8 +168,9 @@ std::vector<Task> with_other_ways(graph::Graph& graph, std::vector<Task> tasks,
 }
 
 Strains strains_of(const runtime::Program& program, const std::vector<Task>& tasks,
-                   const std::vector<int>& task_of_step) {
+                   const std::vector<int>& task_of_step, const Options& options) {
   Strains strains;
+  if (!may_choose(options)) return strains;
   for (size_t step = 0; step < program.steps.size(); ++step) {
     const auto* launch = std::get_if<runtime::Launch>(&program.steps[step].action);
     // A user's kernel that took in nothing has no other way to run.
@@ -185,7 +188,8 @@ Strains strains_of(const runtime::Program& program, const std::vector<Task>& tas
     };
     if (kernels.empty()) continue;
     const int node = tasks[task_of_step[step]].work.node;
-    if (std::ranges::all_of(kernels, [](const auto* kernel) { return spills(*kernel); })) {
+    if (may_time(options) &&
+        std::ranges::all_of(kernels, [](const auto* kernel) { return spills(*kernel); })) {
       strains[node] = Strain::Spills;
     } else if (program.steps[step].kind == runtime::StepKind::User &&
                std::ranges::all_of(kernels, may_not_fit)) {

@@ -1,11 +1,7 @@
 #include "plan/compile.h"
 
-#include <map>
-
 #include "fusion/fuse.h"
 #include "fusion/matmul.h"
-#include "fusion/siblings.h"
-#include "fusion/updates.h"
 #include "graph/freeze.h"
 #include "graph/gpu_matmuls.h"
 #include "graph/lower.h"
@@ -13,92 +9,18 @@
 #include "plan/choices.h"
 #include "plan/generated_matmul.h"
 #include "plan/inspection.h"
-#include "plan/kernel_compiler.h"
 #include "plan/layouts.h"
+#include "plan/merge_kernels.h"
 #include "plan/nan_check.h"
-#include "plan/register_pressure.h"
 #include "plan/run_pass.h"
 #include "plan/steps.h"
+#include "plan/variants.h"
 #include "schedule/schedule.h"
 #include "splice/splice.h"
 #include "support/progress.h"
 
 namespace tilefuse::plan {
 namespace {
-
-/// Compiles the variants that are expected now, and the others when a call needs them.
-class Variants final : public runtime::Specializer {
- public:
-  Variants(KernelCompiler compiler, std::shared_ptr<runtime::TuningCache> tuning)
-      : compiler_(std::move(compiler)), tuning_(std::move(tuning)) {}
-
-  runtime::TuningCache* tuning_cache() override { return tuning_.get(); }
-
-  void add_expected(const std::vector<PlannedLaunch>& launches, runtime::Program& program,
-                    const Options& options) {
-    std::vector<KernelJob> jobs;
-    std::vector<std::tuple<runtime::Step*, int, runtime::VariantKey>> places;
-    sources_.clear();
-    for (const PlannedLaunch& launch : launches) {
-      sources_[launch.step] = launch.source;
-      runtime::Step& step = program.steps[launch.step];
-      for (const auto& [config, key] : launch.expected) {
-        auto job = launch.source->job(config, key);
-        if (!job) continue;
-        if (options.observe) options.observe("kernel " + step.name, job->text());
-        jobs.push_back(std::move(*job));
-        places.emplace_back(&step, config, key);
-      }
-    }
-    const std::vector<Relieved> compiled = compile_with_relief(compiler_, std::move(jobs));
-    for (size_t i = 0; i < places.size(); ++i) {
-      const auto& [step, config, key] = places[i];
-      std::get<runtime::Launch>(step->action)
-          .configs[config]
-          .variants.push_back({key, compiled[i].position});
-      if (!compiled[i].note.empty()) step->notes.push_back(compiled[i].note);
-    }
-    program.kernels = compiler_.kernels();
-  }
-
-  std::optional<runtime::Kernel> specialize(int step, int config,
-                                            const runtime::VariantKey& key) override {
-    auto job = sources_.at(step)->job(config, key);
-    if (!job) return std::nullopt;
-    const int position = compile_with_relief(compiler_, {std::move(*job)}).front().position;
-    return compiler_.kernels()[position];
-  }
-
- private:
-  KernelCompiler compiler_;
-  std::shared_ptr<runtime::TuningCache> tuning_;
-  std::map<int, std::shared_ptr<LaunchSource>> sources_;
-};
-
-// No kernel moves past a user's, so each stretch between two of those is merged by itself.
-void merge_siblings(const graph::Graph& graph, std::vector<splice::Task>& tasks,
-                    const fusion::LimitsOf& limits_of) {
-  std::vector<splice::Task> merged;
-  std::vector<fusion::Task> stretch;
-  const auto end_stretch = [&] {
-    fusion::merge_updates(graph, stretch);
-    fusion::merge_siblings(graph, stretch);
-    fusion::merge_bands(graph, stretch, limits_of);
-    fusion::merge_small_kernels(graph, stretch, limits_of);
-    for (fusion::Task& task : stretch) merged.push_back({std::move(task)});
-    stretch.clear();
-  };
-  for (splice::Task& task : tasks) {
-    if (!std::holds_alternative<graph::UserKernel>(graph.nodes[task.work.node].op)) {
-      stretch.push_back(std::move(task.work));
-      continue;
-    }
-    end_stretch();
-    merged.push_back(std::move(task));
-  }
-  end_stretch();
-  tasks = std::move(merged);
-}
 
 Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
                   const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
@@ -119,12 +41,11 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
   });
   std::vector<splice::Task> spliced;
   run_pass(options, "splice", *graph, spliced, [&] {
-    spliced = splice::splice(*graph, std::move(tasks), options.kernel_fusion,
-                             may_choose(options) && !source.deterministic);
+    spliced = splice::splice(*graph, std::move(tasks), options.kernel_fusion, may_time(options));
   });
   // After the others, since a kernel with two jobs would fuse into neither neighbour.
   run_pass(options, "merge siblings", *graph, spliced,
-           [&] { merge_siblings(*graph, spliced, limits_of); });
+           [&] { merge_kernels(*graph, spliced, limits_of); });
 
   auto variants =
       std::make_shared<Variants>(KernelCompiler(std::move(cuda), options), options.tuning);
@@ -149,17 +70,14 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     // Last and all at once, so that equal kernels compile once and the others side by side.
     run_pass(options, "compile kernels",
              [&] { variants->add_expected(builder.launches(), program, options); });
-    Strains found = strains_of(program, ways, task_of_step);
-    std::erase_if(found, [&](const auto& entry) {
-      return source.deterministic && entry.second == Strain::Spills;
-    });
+    Strains found = strains_of(program, ways, task_of_step, options);
     if (options.inspection != nullptr) {
       options.inspection->keep(graph, std::move(ways), std::move(task_of_step), builder);
     }
     return found;
   };
   // Only compiling tells which kernels spill or may not fit. Those then get other ways to run.
-  if (const Strains strains = build({}); !strains.empty() && may_choose(options)) build(strains);
+  if (const Strains strains = build({}); !strains.empty()) build(strains);
   for (const graph::source::Call& call : source.calls) program.origins.push_back(call.origin);
   if (options.observe) options.observe("program", cat(program));
   return {std::move(program), std::move(variants)};
@@ -167,14 +85,9 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
 
 }  // namespace
 
-Compiled compile(const graph::source::Graph& source, const Options& options,
-                 std::shared_ptr<cuda::Compiler> cuda) {
-  // Ways round differently, and a timing need not repeat.
-  if (source.deterministic && (!options.own_matmuls || options.benchmark_fusion)) {
-    Options settled = options.own_matmuls ? options : without_races(options);
-    settled.benchmark_fusion = false;
-    return compile(source, settled, std::move(cuda));
-  }
+Compiled compile(const graph::source::Graph& source, Options options,
+                 const std::shared_ptr<cuda::Compiler>& cuda) {
+  options.deterministic |= source.deterministic;
   const Progress progress("fusing");
   const auto graph = std::make_shared<graph::Graph>();
   run_pass(options, "lower", *graph, [&](graph::Graph& g) {

@@ -19,7 +19,7 @@ struct Compiled {
 };
 
 /// The whole compiler.
-Compiled compile(const graph::source::Graph& source, const Options& options,
-                 std::shared_ptr<cuda::Compiler> cuda);
+Compiled compile(const graph::source::Graph& source, Options options,
+                 const std::shared_ptr<cuda::Compiler>& cuda);
 
 }  // namespace tilefuse::plan

@@ -62,7 +62,7 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
   // The library packs weights again in every call.
   const bool is_prepared =
       options.frozen && options.cpu_target.has("avx2") && !product.columns.patches;
-  const bool is_raced = !product.is_convolution && may_choose(options);
+  const bool is_raced = !product.is_convolution && may_time(options);
   return can_generate(graph, product.result, options, is_prepared || is_raced) &&
          !product.rows.view.layout.is_empty() && !product.columns.view.layout.is_empty() &&
          schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
@@ -70,14 +70,8 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
 
 bool races_library(const graph::Node& node, const Options& options) {
   const auto product = fusion::contraction_of(node);
-  return product && !product->is_convolution && product->columns.panel == 0 &&
-         may_choose(options) && !options.own_matmuls &&
-         (options.benchmark_fusion || !beats_library(options.cpu_target));
-}
-
-Options without_races(Options options) {
-  options.own_matmuls = options.own_matmuls.value_or(beats_library(options.cpu_target));
-  return options;
+  return product && !product->is_convolution && product->columns.panel == 0 && may_time(options) &&
+         !options.own_matmuls && (options.benchmark_fusion || !beats_library(options.cpu_target));
 }
 
 int64_t panel_width(const fusion::Contraction& product, const Options& options) {

@@ -15,9 +15,6 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
 /// its sizes, when it first runs.
 bool races_library(const graph::Node& node, const Options& options);
 
-/// The options, with the choice between our matmuls and the library's made now.
-Options without_races(Options options);
-
 /// How wide the panels should be into which such a kernel's weights are packed ahead, or 0 if they
 /// are better left as they are.
 int64_t panel_width(const fusion::Contraction& product, const Options& options);

@@ -26,6 +26,8 @@ struct Options {
   bool kernel_fusion = true;
   /// Whether every fusion is timed against its parts, and not only the risky ones.
   bool benchmark_fusion = false;
+  /// Whether results must repeat, so that no timing may choose between ways that round differently.
+  bool deterministic = false;
   /// How many CPU threads compile kernels, and later run them.
   int threads = 1;
   /// Gives CPU tensors the GPU's schedules too, so that their values can be checked with no GPU.
