@@ -221,6 +221,9 @@ def movement(t):
         t.real(4, 5),
         t.real(4),
     )
+    yield (lambda x: (aten.resize(x, (3, 2)), aten.resize(x, (5, 5))[:4])), t.data(4, 5)
+    yield (lambda x: aten.resize(x, (1, 3, 2, 2), memory_format=torch.channels_last)), t.data(12)
+    yield aten.resize_as, t.data(4, 5), t.data(2, 3, 3)
     yield (lambda x, y: x.as_strided_scatter(y, (2, 2), (7, 2), 3)), t.data(4, 5), t.data(2, 2)
     yield (
         (lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 4))),

@@ -22,7 +22,7 @@ PAGE = """\
 Every PyTorch op works under Tilefuse. It is either compiled, or it is a fallback that PyTorch runs.
 The option `strict` makes a fallback an error, and `tilefuse.explain` shows which steps are which.
 Matmul, convolution and attention count as compiled here, also where a library runs them.
-Of the Core ATen ops, these fall back: FFT, `sort`, `randperm`, `topk` (unless `strict`), `resize_`,
+Of the Core ATen ops, these fall back: FFT, `sort`, `topk` and `randperm` (unless `strict`),
 and `as_strided` at a given offset in an input's storage.
 
 `make ops` writes this page, from the samples in PyTorch's OpInfo database. Given some entries and

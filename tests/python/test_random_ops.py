@@ -1,5 +1,8 @@
 """Random ops have eager's distributions, and follow PyTorch's generator."""
 
+from collections import Counter
+from itertools import permutations
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -63,6 +66,14 @@ def test_the_seed_decides(device):
     assert torch.equal(results[0], results[2])
     assert not torch.equal(results[0], results[1])
     assert not torch.equal(*results[0])
+
+
+def test_permutations_are_all_equally_likely(device):
+    shuffle = compiled(lambda n: torch.randperm(n, device=device))
+    counts = Counter(tuple(shuffle(3).tolist()) for _ in range(1200))
+    assert sorted(counts) == list(permutations(range(3)))
+    assert all(150 < count < 250 for count in counts.values())
+    assert shuffle(1000).sort().values.tolist() == list(range(1000))
 
 
 def test_narrow_floats_stay_below_one(device):

@@ -124,6 +124,20 @@ Results top_k(const Call& c) {
   return {c.b.gather(x, c.result().sizes, {{indices, {length}}}, replacing(axis)), indices};
 }
 
+// Each element is the rank of a random key among all the keys.
+Results random_permutation(const Call& c) {
+  constexpr int64_t kLongest = 1 << 14;
+  decline_if(c.result().sizes[0].hint() > kLongest, "it is too long to compare every pair");
+  decline_if(c.dtype() != DType::I64 && c.dtype() != DType::I32, "its type may be too narrow");
+  decline_if(!c["generator"].is_none(), "it has a generator of its own");
+  const Val keys = c.b.random_bits(c.result().sizes);
+  const Val own = unsqueeze(keys, 1);
+  const Val other = unsqueeze(keys, 0);
+  const Val is_earlier = positions(other, 1) < positions(own, 0);
+  const Val precedes = (other < own) | (eq(other, own) & is_earlier);
+  return squeeze(sum(cast(precedes, c.dtype()), {1}), {1});
+}
+
 Results renorm(const Call& c) {
   const Val x = converted(c);
   const Val length = norm(x, c["p"].real(), all_axes_but(x, c["dim"].axis(x.rank())));
@@ -194,6 +208,7 @@ const Registry& last_resorts() {
   static const Registry all = [] {
     Registry registry;
     registry.add("aten.topk", top_k);
+    registry.add("aten.randperm", random_permutation);
     return registry;
   }();
   return all;

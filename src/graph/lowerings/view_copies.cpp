@@ -57,6 +57,23 @@ Results as_strided(const Call& c) {
   return x;
 }
 
+// The same memory under other sizes. What is added to it, which eager leaves unwritten, is zeros.
+Results resize(const Call& c) {
+  const Val x = c[0].tensor();
+  const Layout& old = x.layout();
+  Layout in_order = contiguous(old.dtype, old.sizes);
+  in_order.offset = old.offset;
+  decline_if(!same_places(old, in_order) || old.is_empty() || !dense_order(c.result()),
+             "its operand is empty or not contiguous");
+  const Expr count = c.result().numel();
+  const Val flat = c.b.overlay(
+      flatten(x), {count}, [](const Exprs& i) { return i; },
+      [&](const Exprs& i) { return sym::less(i[0], old.numel()); }, c.b.scalar({0}, x.dtype()));
+  Val result = c.b.copy(flat, contiguous(x.dtype(), {count}));
+  result.view.layout = c.result();
+  return result;
+}
+
 Results transposed(const Call& c) {
   const Val x = c[0].tensor();
   if (x.rank() < 2) return x;
@@ -96,6 +113,7 @@ void add_view_copies(Registry& r) {
   r.add("aten.unbind_copy", along_axis(unbind));
   r.add({"aten.split_copy", "aten.split_with_sizes_copy"}, split);
   r.add("aten.as_strided_copy", as_strided);
+  r.add({"aten.resize", "aten.resize_as"}, resize);
 }
 
 }  // namespace tilefuse::graph
