@@ -356,6 +356,19 @@ void Code::prefetch(Val pointer) {
                                   raw_values(args));
 }
 
+void Code::stream(Val value, Val pointer, int alignment) {
+  auto& builder = state_->builder;
+  llvm::StoreInst* store =
+      builder.CreateAlignedStore(value.raw(), pointer.raw(), llvm::Align(alignment));
+  store->setMetadata(
+      llvm::LLVMContext::MD_nontemporal,
+      llvm::MDNode::get(builder.getContext(), llvm::ConstantAsMetadata::get(builder.getInt32(1))));
+}
+
+void Code::finish_streaming() {
+  state_->builder.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
+}
+
 void Code::keep_order() {
   state_->function->addFnAttr(kKeepsOrder);
   state_->builder.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);

@@ -184,6 +184,10 @@ class Code {
   Val masked_load(Val pointer, Val mask, Val other);
   void masked_store(Val value, Val pointer, Val mask);
   void prefetch(Val pointer);
+  /// A store that passes the caches by, to an address that is a multiple of `alignment`. Other
+  /// threads are sure to see it only after `finish_streaming`.
+  void stream(Val value, Val pointer, int alignment);
+  void finish_streaming();
   /// Keeps the compiler from moving an access past this point. It is no instruction.
   void keep_order();
   void copy(Val to, Val from, Val bytes);

@@ -46,6 +46,9 @@ class KernelEmitter {
       grid_[axis] = context_.frame_field(offsetof(abi::Frame, grid) + 8 * axis, kI64);
     }
     emit_programs(kernel.body.blocks.front());
+    bool streams = false;
+    walk(kernel.body, [&](const Op& op) { streams |= op.attrs.has("tf.streams"); });
+    if (streams) code_.finish_streaming();
     code_.return_value(code_.index(abi::kDone));
 
     const abi::Info info{

@@ -165,6 +165,21 @@ void store_lanes(const Lanes& pointers, Val value, Val mask) {
   code.when(mask, store, {}, Odds::Likely);
 }
 
+void stream_lanes(const Lanes& pointers, Val value) {
+  Code& code = value.code();
+  const auto plain = [&] { store_lanes(pointers, value, code.boolean(true)); };
+  const Val stored = code.splat(to_stored(value), pointers.value.lanes());
+  const int element = stored.type().element_bytes();
+  const int alignment = std::min(element * stored.lanes(), code.target().vector_bytes());
+  constexpr int kShortestVector = 16;
+  if (!pointers.first || pointers.step.known() != element || alignment < kShortestVector) {
+    return plain();
+  }
+  code.when(
+      equal(bitcast(pointers.first, kI64) & (alignment - 1), 0),
+      [&] { code.stream(stored, pointers.first, alignment); }, plain);
+}
+
 Val load_scratch(Ty type, Val address) {
   return from_stored(address.code().load(stored_type(type), address), type);
 }

@@ -25,6 +25,8 @@ struct Lanes {
 /// Masked-off lanes are never touched. A mask may be a scalar. An I1 takes a byte in memory.
 Val load_lanes(Ty element, const Lanes& pointers, Val mask, Val other, bool is_volatile = false);
 void store_lanes(const Lanes& pointers, Val value, Val mask);
+/// Stores every lane, past the caches if they fill aligned vectors.
+void stream_lanes(const Lanes& pointers, Val value);
 
 /// For scratch, where whole vectors may be touched and lanes outside `mask` keep their contents.
 Val load_scratch(Ty type, Val address);

@@ -20,6 +20,8 @@ constexpr size_t kStreamsPerHost = 4;
 constexpr int64_t kLongestMatrixRow = 1024;
 
 constexpr int64_t kRowsAhead = 4;
+/// More would push the rows that are in use out of the first-level cache.
+constexpr int64_t kMostBytesAhead = 8192;
 
 /// Whether the pointers change from one program or trip to the next, and not by loaded data.
 bool moves_predictably(const Analysis& analysis, Value pointers) {
@@ -53,6 +55,13 @@ bool suits_own_nest(const Analysis& analysis, const Nest& nest, Value pointers) 
          analysis.largest_size({nest.shape[loops - 2]}).value_or(INT64_MAX) > 4 * kRowsAhead;
 }
 
+int64_t rows_ahead(const Analysis& analysis, Value pointers) {
+  const tile::Type& type = analysis.type(pointers);
+  const int64_t length = analysis.largest_size({loop_shape(type.shape).back()}).value_or(1);
+  const int64_t bytes = std::max<int64_t>(length, 1) * element_bytes(type.pointee());
+  return std::clamp<int64_t>(kMostBytesAhead / bytes, 1, kRowsAhead);
+}
+
 /// What a nest does that no earlier nest of its block has done.
 struct NewWork {
   int cost = 0;
@@ -74,7 +83,8 @@ NewWork new_work(const Analysis& analysis, const tile::Block& block, const Nest&
       if (op->kind == OpKind::Load) note_access(*op);
       return true;
     });
-    if (root.op != nullptr && root.op->kind == OpKind::Store) note_access(*root.op);
+    if (root.op != nullptr && root.op->kind == OpKind::Store && !root.op->attrs.has("tf.streams"))
+      note_access(*root.op);
   }
   return work;
 }
@@ -149,8 +159,8 @@ void Prefetcher::observe(const Nest& nest) {
     if (stream.owner != &nest) continue;
     const AddressGrid grid = measure_addresses(context_, stream.pointers);
     const Val ahead = stream.host != &nest ? grid.start - stream.latest.get()
-
-                                           : grid.strides[grid.strides.size() - 2] * kRowsAhead;
+                                           : grid.strides[grid.strides.size() - 2] *
+                                                 rows_ahead(context_.analysis, stream.pointers);
     stream.expected.set(grid.start + ahead);
     stream.latest.set(grid.start);
     for (size_t i = 0; i < stream.strides.size(); ++i) stream.strides[i].set(grid.strides[i]);

@@ -204,16 +204,22 @@ class Combining : public RootEmitter {
     return partial;
   }
 
-  Val address(size_t i, const Index& index) const {
-    return state_.evaluator.address(places_[i], context_.type(op_.results[i]), index);
+  /// One for each result.
+  Vals addresses(const Index& index) const {
+    Vals found;
+    for (size_t i = 0; i < places_.size(); ++i) {
+      found.push_back(state_.evaluator.address(places_[i], context_.type(op_.results[i]), index));
+    }
+    return found;
   }
 
-  void write(const Partial& partial, int lanes) const {
-    for (size_t i = 0; i < places_.size(); ++i) {
-      store_scratch(code_.splat(partial.values[i], lanes), address(i, index_),
-                    state_.evaluator.active());
+  void write(const Partial& partial, int lanes, const Vals& to) const {
+    for (size_t i = 0; i < to.size(); ++i) {
+      store_scratch(code_.splat(partial.values[i], lanes), to[i], state_.evaluator.active());
     }
   }
+
+  void write(const Partial& partial, int lanes) const { write(partial, lanes, addresses(index_)); }
 
   NestState& state_;
   Context& context_;
@@ -321,17 +327,24 @@ class ColumnCombining final : public Combining {
     const Val position = state_.evaluator.position(coordinate_);
     const Val start =
         reverse ? context_.length(state_.nest.shape[coordinate_]) - 1 : code_.index(0);
-    Partial earlier{{}, differ(position, start)};
-    Index index = index_;
+    Index previous = index_;
     if (op_.kind == OpKind::Scan) {
-      const Val previous = select(earlier.valid, position + (reverse ? 1 : -1), position);
-      index = state_.evaluator.pinned(index, coordinate_, previous);
+      previous = state_.evaluator.pinned(previous, coordinate_, position + (reverse ? 1 : -1));
     }
-    for (size_t i = 0; i < places_.size(); ++i) {
-      earlier.values.push_back(
-          load_scratch(combiner_.type_of(i).with_lanes(trip.lanes), address(i, index)));
-    }
-    write(combiner_.merge(earlier, next), trip.lanes);
+    // The evaluator remembers addresses, so they must be made ahead of the branch.
+    const Vals places = addresses(previous);
+    const Vals results = addresses(index_);
+    const auto store = [&](const Partial& partial) { write(partial, trip.lanes, results); };
+    const auto combine = [&] {
+      Partial earlier{{}, code_.boolean(true)};
+      for (const Val place : places) {
+        const Ty type = combiner_.type_of(earlier.values.size());
+        earlier.values.push_back(load_scratch(type.with_lanes(trip.lanes), place));
+      }
+      store(combiner_.merge(earlier, next));
+    };
+    // A branch that goes one way for a whole row costs less than choosing in every lane.
+    code_.when(differ(position, start), combine, [&] { store(next); }, Odds::Likely);
   }
 };
 

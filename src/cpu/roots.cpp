@@ -66,7 +66,9 @@ class Store final : public RootEmitter {
     const auto store = [&] {
       const Val mask = inputs.size() > 2 ? inputs[2].value & active : active;
       check_bounds(context, op_, inputs[0], mask);
-      store_lanes(inputs[0], inputs[1].value, mask);
+      const bool streams = op_.attrs.has("tf.streams") && trip.in_body && inputs.size() == 2;
+      streams ? stream_lanes(inputs[0], inputs[1].value)
+              : store_lanes(inputs[0], inputs[1].value, mask);
     };
     if (!state_.stores_directly || trip.in_body) return store();
 

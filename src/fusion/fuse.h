@@ -18,6 +18,9 @@ struct Limits {
   int64_t program_work = 1;
   /// How many neighbouring results a program needs, where they are what is contiguous in memory.
   int64_t columns = 1;
+  /// The same for a reduction of at least `large_work` elements, which come from main memory.
+  int64_t large_columns = 1;
+  int64_t large_work = INT64_MAX;
   /// The longest row that a program can reduce while it also sums the columns of a band of rows.
   int64_t banded_row = 0;
   /// How many bands of long rows it takes to keep the device busy.

@@ -17,12 +17,18 @@ int64_t parts_wanted(const graph::Node& node, const Limits& limits) {
   const graph::Loop& loop = *node.loop();
   const int kept = node.result().layout.rank();
   const Expr offset = node.operand(0).layout.offset_of(loop.indices[0]);
+  // With few terms, a block of columns stays in the cache for whatever else is fused with it.
+  constexpr int64_t kManyTerms = 1024;
+  const bool is_large =
+      sym::product(loop.domain).hint() >= limits.large_work &&
+      sym::product({loop.domain.begin() + kept, loop.domain.end()}).hint() >= kManyTerms;
   int64_t results = 1;
   int64_t columns = 1;
   for (int i = 0; i < kept; ++i) {
     results *= std::max<int64_t>(loop.domain[i].hint(), 1);
     if (likely_stride(offset, {i, loop.domain[i]}) == 1) {
-      columns = std::clamp<int64_t>(loop.domain[i].hint(), 1, limits.columns);
+      columns = std::clamp<int64_t>(loop.domain[i].hint(), 1,
+                                    is_large ? limits.large_columns : limits.columns);
     }
   }
   const int64_t programs = (results + columns - 1) / columns;

@@ -55,9 +55,9 @@ class GeneratedSource final : public LaunchSource {
 void add_generated_launch(ProgramBuilder& builder, const std::shared_ptr<const graph::Graph>& graph,
                           const fusion::Nest& nest, runtime::Step step) {
   const bool on_gpu = builder.options().schedules_for_gpu(nest.device);
-  const Schedule schedule = [graph, nest, on_gpu](bool wide) {
+  const Schedule schedule = [graph, nest, on_gpu, threads = builder.options().threads](bool wide) {
     return on_gpu ? schedule::schedule_for_gpu(*graph, nest, wide)
-                  : schedule::schedule_for_cpu(*graph, nest);
+                  : schedule::schedule_for_cpu(*graph, nest, threads);
   };
   add_scheduled_launch(builder, schedule, nest.device, nest.extent(false) * nest.extent(true),
                        std::move(step));

@@ -1,12 +1,13 @@
-// On a CPU a program takes whole reduced axes and a block of the inner parallel ones. Its tile has
-// exactly those extents, so nothing is masked, and its last axis is the one that is vectorized.
+// Writes a CPU kernel for a tiling. Its tile has exactly the extents of a block, so nothing is
+// masked, and its last axis is the one that is vectorized.
 
 #include <algorithm>
+#include <set>
 #include <span>
 
-#include "schedule/access_pattern.h"
-#include "schedule/collisions.h"
+#include "graph/builder.h"
 #include "schedule/cpu_emitter.h"
+#include "schedule/cpu_tiling.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
 
@@ -19,75 +20,6 @@ using sym::Expr;
 using tile::OpKind;
 using tile::Value;
 
-// A tile's values should stay in the first-level cache from one pass to the next.
-constexpr int64_t kTileElements = 2048;
-constexpr int64_t kColumns = 256;
-constexpr int64_t kTransposeBlock = 32;
-constexpr int64_t kVectorMultiple = 16;
-
-/// An axis, and how much of it one program takes. A reduced axis is taken whole.
-struct Blocked {
-  Axis axis;
-  int64_t block = 1;
-
-  bool in_tile() const { return axis.reduced || block > 1; }
-  Expr programs() const { return axis.reduced ? 1 : sym::ceil_div(axis.extent, block); }
-};
-
-// At most `most`, and even, so that the last block is not a sliver.
-int64_t block_for(const Expr& extent, int64_t most, int64_t multiple) {
-  const auto round_up = [](int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; };
-  if (!extent.constant()) return most;
-  const int64_t length = extent.offset();
-  const int64_t blocks = (length + most - 1) / most;
-  return std::min(length, round_up((length + blocks - 1) / blocks, multiple));
-}
-
-// The axes from outermost to innermost.
-std::vector<Blocked> choose_blocks(const fusion::Nest& nest) {
-  std::vector<Blocked> loops;
-  loops.reserve(nest.axes.size());
-  for (const Axis& axis : nest.axes) loops.push_back({axis});
-  const auto columns = inner_parallel_axis(nest);
-  if (!columns) return loops;
-
-  if (reduces_across_columns(nest)) {
-    loops[*columns].block = block_for(nest.axes[*columns].extent, kColumns, kVectorMultiple);
-    std::rotate(loops.begin() + static_cast<ptrdiff_t>(*columns),
-                loops.begin() + static_cast<ptrdiff_t>(*columns) + 1, loops.end());
-    return loops;
-  }
-  if (const auto other = transposed_axis(nest)) {
-    for (const size_t i : {*other, *columns}) {
-      loops[i].block = block_for(nest.axes[i].extent, kTransposeBlock, kVectorMultiple);
-    }
-    return loops;
-  }
-  int64_t room = kTileElements / std::max<int64_t>(nest.extent(true).hint(), 1);
-  for (size_t i = *columns + 1; i-- > 0 && room > 1 && *columns - i < 3;) {
-    const Expr& extent = nest.axes[i].extent;
-    loops[i].block = block_for(extent, room, i + 1 == loops.size() ? kVectorMultiple : 1);
-    room /= std::clamp<int64_t>(extent.hint(), 1, room);
-  }
-  return loops;
-}
-
-// The other axes of a scatter, when each program loops over those in `serial`. Only neighbours in
-// memory are worth a tile.
-std::vector<Blocked> blocks_beside(const fusion::Nest& nest, const std::vector<Axis>& serial) {
-  const auto store = std::ranges::find_if(nest.body.rbegin(), nest.body.rend(), [](const auto& s) {
-    return s.template as<fusion::Store>() != nullptr;
-  });
-  const sym::LinearForm written = sym::linear_form(*offset_of(*store));
-  std::vector<Blocked> loops;
-  for (const Axis& axis : nest.axes) {
-    if (std::ranges::count(serial, axis.id, &Axis::id) > 0) continue;
-    const bool inner = written.stride_of(axis.index()) == 1;
-    loops.push_back({axis, inner ? block_for(axis.extent, kColumns, kVectorMultiple) : 1});
-  }
-  return loops;
-}
-
 class CpuEmitter : public TileEmitter {
  public:
   CpuEmitter(const graph::Graph& graph, const fusion::Nest& nest, tile::Builder& builder,
@@ -96,6 +28,8 @@ class CpuEmitter : public TileEmitter {
 
   std::vector<Argument> run(std::span<const Axis> serial) {
     place_program();
+    const auto rows = std::ranges::find_if(loops_, &Blocked::rows_per_trip);
+    if (rows != loops_.end()) reduce_in_loop(*rows);
     emit_body(serial);
     b().finish();
     return arguments();
@@ -105,7 +39,9 @@ class CpuEmitter : public TileEmitter {
   // Writes that may collide are made in order by one program, so a sum is always the same.
   void emit_body(std::span<const Axis> serial) {
     if (serial.empty()) {
-      for (int i = 0; i < nest().body.size(); ++i) value(i);
+      for (int i = 0; i < nest().body.size(); ++i) {
+        if (!looped_.contains(i)) value(i);
+      }
       return;
     }
     const Value end = index(serial.front().extent);
@@ -118,6 +54,60 @@ class CpuEmitter : public TileEmitter {
     });
   }
 
+  // Emits all that varies along the rows, and gives the reductions their values.
+  void reduce_in_loop(const Blocked& rows) {
+    std::vector<int> folds;
+    tile::Values totals;
+    for (int i = 0; i < nest().body.size(); ++i) {
+      if (std::ranges::count(axes_of(i), rows.axis.id) > 0) looped_.insert(i);
+      if (nest().body[i].as<fusion::Reduce>() == nullptr) continue;
+      folds.push_back(i);
+      const graph::Scalar identity = graph::identity_of(op_of(i), total_type(i));
+      totals.push_back(b().broadcast(emit_literal(b(), identity, total_type(i)), shape_));
+    }
+    const auto run = [&](const Expr& begin, const Expr& end, int64_t step) {
+      if (begin == end) return;
+      const auto trip = [&](tile::Builder& inner, const tile::Values& args) {
+        tile::Values next = fold_rows(inner, rows.axis, args[0], step, folds);
+        for (size_t k = 0; k < folds.size(); ++k) {
+          const DType dtype = total_type(folds[k]);
+          const Value terms = emit_cast(inner, next[k], nest().body[folds[k]].dtype, dtype);
+          next[k] = emit_op(inner, op_of(folds[k]), dtype, {args[k + 1], terms});
+        }
+        return next;
+      };
+      totals = b().loop(index(begin), index(end), index(step), totals, trip);
+    };
+    const Expr whole = rows.axis.extent - sym::mod(rows.axis.extent, rows.rows_per_trip);
+    run(0, whole, rows.rows_per_trip);
+    run(whole, rows.axis.extent, 1);
+    for (size_t k = 0; k < folds.size(); ++k) {
+      define(folds[k],
+             emit_cast(b(), totals[k], total_type(folds[k]), nest().body[folds[k]].dtype));
+    }
+  }
+
+  // For each of the reductions, its terms in `count` rows from `first` on, folded in pairs.
+  tile::Values fold_rows(tile::Builder& at, const Axis& rows, Value first, int64_t count,
+                         const std::vector<int>& folds) {
+    tile::Values terms;
+    if (count == 1) {
+      nested(at, [&] {
+        bind(rows.id, first);
+        for (const int i : looped_) value(i);
+        for (const int i : folds) terms.push_back(value(nest().body[i].operands[0]));
+      });
+      return terms;
+    }
+    terms = fold_rows(at, rows, first, count / 2, folds);
+    const Value middle = at.apply(OpKind::AddI, {first, at.integer(index_type(), count / 2)});
+    const tile::Values later = fold_rows(at, rows, middle, count - count / 2, folds);
+    for (size_t k = 0; k < folds.size(); ++k) {
+      terms[k] = emit_op(at, op_of(folds[k]), nest().body[folds[k]].dtype, {terms[k], later[k]});
+    }
+    return terms;
+  }
+
   void combine_into(Value to, Value terms, Value mask, ScalarOp op, DType dtype) override {
     // In memory a bool is a byte, and its sum is a maximum.
     if (dtype == DType::Bool && op == ScalarOp::Add) op = ScalarOp::Max;
@@ -128,12 +118,14 @@ class CpuEmitter : public TileEmitter {
   void place_program() {
     Value rest = b().convert(OpKind::ExtSI, b().program_id(0), tile::Scalar::I64);
     std::vector<Value> starts(loops_.size(), index(0));
-    const auto outermost =
-        std::ranges::find_if(loops_, [](const Blocked& loop) { return loop.programs() != 1; });
+    std::vector<size_t> digits;  // Of the program's number, the lowest first.
     for (size_t i = loops_.size(); i-- > 0;) {
       if (loops_[i].programs() == 1) continue;
+      digits.insert(loops_[i].changes_first ? digits.begin() : digits.end(), i);
+    }
+    for (const size_t i : digits) {
       Value position = rest;
-      if (&loops_[i] != &*outermost) {
+      if (i != digits.back()) {
         const Value count = index(loops_[i].programs());
         position = b().apply(OpKind::RemUI, {rest, count});
         rest = b().apply(OpKind::DivUI, {rest, count});
@@ -161,9 +153,8 @@ class CpuEmitter : public TileEmitter {
   Value fold(int i) override {
     const fusion::Statement& statement = nest().body[i];
     const auto* scan = statement.as<fusion::Scan>();
-    const ScalarOp op = scan != nullptr ? scan->op : statement.as<fusion::Reduce>()->op;
-    const DType dtype =
-        needs_double(op, statement.dtype, scan != nullptr) ? DType::F64 : statement.dtype;
+    const ScalarOp op = op_of(i);
+    const DType dtype = total_type(i);
     Value x = emit_cast(b(), value(statement.operands[0]), statement.dtype, dtype);
 
     tile::Shape shape = b().type(x).shape;
@@ -186,39 +177,46 @@ class CpuEmitter : public TileEmitter {
     return emit_cast(b(), x, dtype, statement.dtype);
   }
 
+  ScalarOp op_of(int i) const {
+    const auto* scan = nest().body[i].as<fusion::Scan>();
+    return scan != nullptr ? scan->op : nest().body[i].as<fusion::Reduce>()->op;
+  }
+
   // Eager's sums are pairwise and its scans are in double. A sum in single precision is as good
   // only while each lane of the accumulators takes few terms.
-  bool needs_double(ScalarOp op, DType dtype, bool scans) const {
-    if (dtype != DType::F32 || (op != ScalarOp::Add && op != ScalarOp::Mul)) return false;
+  DType total_type(int i) const {
+    const DType dtype = nest().body[i].dtype;
+    if (dtype != DType::F32 || (op_of(i) != ScalarOp::Add && op_of(i) != ScalarOp::Mul))
+      return dtype;
     constexpr int64_t kFewTerms = 16;
     constexpr int64_t kLanes = 64;
-    const int64_t few = tile_.back().axis.reduced ? kFewTerms * kLanes : kFewTerms;
-    return scans || nest().extent(true).range().hi > few;
+    const int64_t few =
+        !tile_.empty() && tile_.back().axis.reduced ? kFewTerms * kLanes : kFewTerms;
+    const bool scans = nest().body[i].as<fusion::Scan>() != nullptr;
+    return scans || nest().extent(true).range().hi > few ? DType::F64 : dtype;
   }
 
   std::vector<Blocked> loops_;
+  std::set<int> looped_;  // The statements that a loop over rows has emitted.
 };
 
 }  // namespace
 
-fusion::Limits cpu_limits(int threads) {
-  // Several programs a thread even out the threads' shares.
-  return {
-      .programs = int64_t{4} * threads, .program_work = 16 * kTileElements, .columns = kColumns};
-}
-
-Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest) {
-  const std::vector<Axis> serial = colliding_axes(nest);
-  const std::vector<Blocked> loops =
-      serial.empty() ? choose_blocks(nest) : blocks_beside(nest, serial);
+Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest, int threads) {
+  const CpuTiling tiling = choose_cpu_tiling(nest, threads);
   Kernel kernel{.programs = 1};
-  for (const Blocked& loop : loops) kernel.programs *= loop.programs();
+  for (const Blocked& loop : tiling.loops) kernel.programs *= loop.programs();
 
   tile::Function& function = kernel.module.functions.emplace_back();
   function.name = "fused";
   tile::Builder builder(function);
-  kernel.arguments = CpuEmitter(graph, nest, builder, loops).run(serial);
+  kernel.arguments = CpuEmitter(graph, nest, builder, tiling.loops).run(tiling.serial);
   mark_restrict(kernel);
+  if (tiling.streams) {
+    tile::walk(function.body, [](tile::Op& op) {
+      if (op.kind == OpKind::Store) op.attrs.set("tf.streams", int64_t{1});
+    });
+  }
   return kernel;
 }
 

@@ -38,7 +38,7 @@ struct Kernel {
 };
 
 fusion::Limits cpu_limits(int threads);
-Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest);
+Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest, int threads);
 
 fusion::Limits gpu_limits();
 /// The arguments do not depend on `wide`, which asks for 64-bit indices.
