@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "fusion/axes.h"
-#include "fusion/merge.h"
+#include "graph/uses.h"
 #include "plan/traffic.h"
 #include "symbolic/analysis.h"
 
@@ -18,7 +18,7 @@ using graph::View;
 using sym::Expr;
 
 bool has_hidden_writes(const graph::Graph& graph) {
-  return fusion::ties_memories(graph) || std::ranges::any_of(graph.nodes, [](const auto& node) {
+  return graph::ties_memories(graph) || std::ranges::any_of(graph.nodes, [](const auto& node) {
            const auto* kernel = std::get_if<graph::UserKernel>(&node.op);
            return kernel != nullptr && kernel->is_barrier;
          });
