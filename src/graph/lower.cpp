@@ -1,6 +1,7 @@
 #include "graph/lower.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "graph/call.h"
@@ -35,6 +36,25 @@ bool is_opaque(const source::ValueType& type) {
 bool holds_fp8(const source::ValueType& type) {
   const auto* tensor = std::get_if<source::TensorType>(&type);
   return tensor != nullptr && is_fp8(tensor->layout.dtype);
+}
+
+// Operands of arithmetic wrap. These numbers are checked against the result's type instead, and
+// then refused or ignored, according to the op and the release of PyTorch.
+void decline_numbers_out_of_range(const Call& c, DType dtype) {
+  if (!is_int(dtype) && dtype != DType::F16) return;
+  const int bits = 8 * size_of(dtype) - (is_signed_int(dtype) ? 1 : 0);
+  const double most = is_int(dtype) ? std::ldexp(1.0, bits) - 1 : 65504;
+  const double least = is_signed_int(dtype) ? -most - 1 : is_int(dtype) ? 0 : -most;
+  const auto check = [&](std::string_view name) {
+    const Arg given = c[name];
+    if (given.is_none() || given.is_tensor() || given.is_list()) return;
+    if (!given.scalar().value.constant() || (is_float(dtype) && !std::isfinite(given.real())))
+      return;
+    decline_if(!(given.real() >= least && given.real() <= most), "a number is outside its type");
+  };
+  for (const char* name : {"value", "fill_value"}) check(name);
+  if (is_float(dtype) && !c.device().is_cpu()) return;  // A GPU takes these in float32.
+  for (const char* name : {"min", "max", "min_val", "max_val", "threshold", "alpha"}) check(name);
 }
 
 class Lowerer {
@@ -191,6 +211,9 @@ class Lowerer {
     decline_if(any_value(call, holds_fp8) && context["saturates"].is_none(),
                "it computes on 8-bit floats");
     decline_if(context["pin_memory"].is(1), "it asks for pinned memory");
+    if (const auto* type = call.results.empty() ? nullptr : tensor_type(call.results[0])) {
+      decline_numbers_out_of_range(context, type->layout.dtype);
+    }
     auto unclaimed = static_cast<TensorId>(graph_.tensors.size());
     const Results results = (*lowering)(context);
 

@@ -11,10 +11,13 @@ using fusion::Nest;
 using fusion::Statement;
 using sym::Expr;
 
-bool may_collide(const Nest& nest, const fusion::Store& store) {
+bool may_collide(const graph::Graph& graph, const Nest& nest, const fusion::Store& store) {
+  // A lookup along an axis of length 1 leaves no trace in the offset.
+  const bool updates = graph.tensors[store.tensor].overwrites.has_value();
   return store.combine || std::ranges::any_of(nest.body, [&](const Statement& statement) {
            const auto* resolve = statement.as<fusion::Resolve>();
-           return resolve != nullptr && sym::uses_index(store.offset, resolve->id);
+           return resolve != nullptr &&
+                  (resolve->id < 0 ? updates : sym::uses_index(store.offset, resolve->id));
          });
 }
 
@@ -39,13 +42,13 @@ sym::Exprs digits_of(const Expr& offset) {
 
 }  // namespace
 
-std::vector<fusion::Axis> colliding_axes(const Nest& nest) {
+std::vector<fusion::Axis> colliding_axes(const graph::Graph& graph, const Nest& nest) {
   const bool folds = std::ranges::any_of(nest.body, [](const Statement& statement) {
     return statement.as<fusion::Reduce>() != nullptr || statement.as<fusion::Scan>() != nullptr;
   });
   for (const Statement& statement : nest.body) {
     const auto* store = statement.as<fusion::Store>();
-    if (store == nullptr || !may_collide(nest, *store)) continue;
+    if (store == nullptr || !may_collide(graph, nest, *store)) continue;
     const sym::Exprs digits = digits_of(store->offset);
     std::vector<fusion::Axis> axes = nest.axes;
     // A fold needs its axes whole. Fusion gives none to a scatter that combines.

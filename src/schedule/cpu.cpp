@@ -203,7 +203,7 @@ class CpuEmitter : public TileEmitter {
 }  // namespace
 
 Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest, int threads) {
-  const CpuTiling tiling = choose_cpu_tiling(nest, threads);
+  const CpuTiling tiling = choose_cpu_tiling(graph, nest, threads);
   Kernel kernel{.programs = 1};
   for (const Blocked& loop : tiling.loops) kernel.programs *= loop.programs();
 

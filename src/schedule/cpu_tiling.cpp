@@ -154,8 +154,8 @@ fusion::Limits cpu_limits(int threads) {
           .large_work = kLargeWork};
 }
 
-CpuTiling choose_cpu_tiling(const fusion::Nest& nest, int threads) {
-  const std::vector<Axis> serial = colliding_axes(nest);
+CpuTiling choose_cpu_tiling(const graph::Graph& graph, const fusion::Nest& nest, int threads) {
+  const std::vector<Axis> serial = colliding_axes(graph, nest);
   if (!serial.empty()) return {blocks_beside(nest, serial), serial};
   return {.loops = choose_blocks(nest, threads), .streams = streams_results(nest)};
 }

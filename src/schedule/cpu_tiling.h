@@ -25,6 +25,6 @@ struct CpuTiling {
   bool streams = false;  ///< Whether its stores pass the caches by.
 };
 
-CpuTiling choose_cpu_tiling(const fusion::Nest& nest, int threads);
+CpuTiling choose_cpu_tiling(const graph::Graph& graph, const fusion::Nest& nest, int threads);
 
 }  // namespace tilefuse::schedule

@@ -53,7 +53,7 @@ EXACT = [
         "F.pad({a}, (1, 0, {k}, 1))",
     ],
     *["torch.full_like({a}, 2)", "{a} + torch.arange({a}.shape[-1], device={a}.device)"],
-    *["{a}.to({float})", "{a}.sort({d})[0]", "{a}.contiguous()"],
+    *["{a}.to({float})", "{a}.sort({d})[0]", "{a}.contiguous()", "{a}.clamp(-1, 300)"],
 ]
 VIEWS = [
     *["{a}.transpose({d}, {e})", "{a}.unsqueeze({d})", "{a}.flatten()", "{a}.flatten({d}, {e})"],
@@ -70,6 +70,7 @@ JUMPING = [
     "{a}.gather({d}, {b}.long() % {a}.shape[{d}])",
     "{a}[{b}.long() % {a}.shape[0] - 1]",
     "{a}[..., {b}.long() % {a}.shape[-1]]",
+    "{a}.scatter_add({d}, {b}.long() % {a}.shape[{d}], {b}.to({a}.dtype))",
 ]
 SMOOTH = [
     *["{a}.float().softmax({d})", "{a}.float().sin()", "{a}.float().mean({d}, keepdim=True)"],
@@ -166,6 +167,8 @@ class Program:
             return
         if "{b}.long() % {a}.shape[" in template and x.numel() * y.numel() > 8 * MOST_ELEMENTS:
             return
+        if "@" in template and x.numel() * y.numel() > MOST_ELEMENTS * math.prod(x.shape[-1:]) ** 2:
+            return
         if kind is MUTATIONS and overlaps_itself(x):
             return
         if "unflatten" in template and x.dim() == 0:
@@ -256,6 +259,8 @@ def check(seed, device="cpu", backend="tilefuse", quick=False):
     """Raises if Tilefuse is wrong. Returns False if PyTorch's own tracing already is."""
     with warnings.catch_warnings(action="ignore"):
         program, ours, peer = Program(seed, device), backend, "aot_eager"
+        if backend is with_gpu_schedules:  # It lacks the guard on how inputs overlap.
+            program.calls = [call for call in program.calls if call[1] is None]
         if quick := quick and all(shift is None for _, shift in program.calls):
             as_for_gpu = backend is with_gpu_schedules
             ours = partial(compile_aten, options=_options.resolve({}), gpu_schedules=as_for_gpu)

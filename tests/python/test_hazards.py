@@ -145,3 +145,49 @@ def test_long_sums_are_as_accurate_as_eagers(shape, dim, device):
     for ours, eagers, exact in zip(got, want, fn(x.double()), strict=True):
         floor = 4 * torch.finfo(torch.float32).eps * exact.abs().max()
         assert (ours - exact).abs().max() <= max(2 * (eagers - exact).abs().max(), floor)
+
+
+def outcome(fn, x):
+    try:
+        return fn(x).tolist()
+    except RuntimeError:
+        return "raises"
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.clamp(0, 2**40),
+        lambda x: x.clamp(min=-1),
+        lambda x: x.clamp(min=1000),
+        lambda x: torch.nn.functional.hardtanh(x, 0, 300),
+        lambda x: x.masked_fill(x > 5, 100_000),
+        lambda x: torch.full_like(x, 100_000),
+        lambda x: x.add(x, alpha=1000),
+        lambda x: x + 1000,
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.float16], ids=str)
+def test_numbers_outside_a_type_wrap_or_raise_as_in_eager(fn, dtype, device):
+    x = torch.tensor([5, 127], dtype=dtype, device=device)
+    assert outcome(torch.compile(fn, backend="tilefuse"), x) == outcome(fn, x)
+
+
+def test_size_that_bounds_a_narrow_integer_does_not_wrap(device):
+    compiled = torch.compile(lambda x: x.clamp(max=x.shape[0]), backend="tilefuse", dynamic=True)
+    for length, expected in ((7, 7), (300, 100)):
+        x = torch.full((length,), 100, dtype=torch.int8, device=device)
+        assert compiled(x).tolist() == [expected] * length
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_last_write_to_an_axis_of_one_element_wins(columns):
+    values = torch.arange(600_000.0).view(-1, columns)
+    arguments = torch.zeros(1, columns), 0, torch.zeros_like(values, dtype=torch.int64), values
+    compiled = torch.compile(torch.scatter, backend="tilefuse", dynamic=False)
+    assert all(torch.equal(compiled(*arguments), values[-1:]) for _ in range(30))
+
+
+def test_count_of_differences_keeps_nan(device):
+    x = torch.tensor([[1, math.nan], [1, 2], [0.5, 2]], device=device)
+    assert_close(*run_both(lambda x: (torch.cdist(x, x, 0), torch.pdist(x, 0)), x), equal_nan=True)

@@ -134,9 +134,6 @@ void add_activations(Registry& r) {
   r.add("aten.mish", activation([](C, X x) { return x * tanh(log1p(exp(x))); }));
   r.add("aten.hardsigmoid", activation([](C, X x) { return relu6_of_shifted(x) / 6; }));
   r.add("aten.hardswish", activation([](C, X x) { return x * relu6_of_shifted(x) / 6; }));
-  r.add("aten.hardtanh", activation([](C c, X x) {
-          return minimum(maximum(x, c["min_val"].to(x.dtype())), c["max_val"].to(x.dtype()));
-        }));
   r.add("aten.leaky_relu", activation([](C c, X x) {
           return where(x > 0, x, x * c["negative_slope"].to(x.dtype()));
         }));

@@ -132,11 +132,20 @@ Lowering shift(ScalarOp op) {
   });
 }
 
-Results clamp_between(const Call& c) {
-  Val x = c[0].math(c.dtype());
-  if (!c["min"].is_none()) x = maximum(x, c["min"].math(c.dtype()));
-  if (!c["max"].is_none()) x = minimum(x, c["max"].math(c.dtype()));
-  return x;
+Lowering clamp_between(std::string_view least, std::string_view most) {
+  return [=](const Call& c) -> Results {
+    // A bound that comes from a size may be beyond a narrow integer.
+    const auto is_size = [](const Arg& bound) {
+      return !bound.is_none() && !bound.is_tensor() && !bound.scalar().value.constant();
+    };
+    const bool widens =
+        is_int(c.dtype()) && c.dtype() != DType::U64 && (is_size(c[least]) || is_size(c[most]));
+    const DType dtype = widens ? DType::I64 : c.dtype();
+    Val x = c[0].math(dtype);
+    if (!c[least].is_none()) x = maximum(x, c[least].math(dtype));
+    if (!c[most].is_none()) x = minimum(x, c[most].math(dtype));
+    return x;
+  };
 }
 
 Results lerp(const Call& c) {
@@ -242,7 +251,8 @@ void add_arithmetic(Registry& r) {
         binary([](const Val& a, const Val& b) { return where(is_nan(b) | (a < b), a, b); }));
   r.add("aten.fmax",
         binary([](const Val& a, const Val& b) { return where(is_nan(b) | (a > b), a, b); }));
-  r.add({"aten.clamp", "aten.clamp_min", "aten.clamp_max"}, clamp_between);
+  r.add({"aten.clamp", "aten.clamp_min", "aten.clamp_max"}, clamp_between("min", "max"));
+  r.add("aten.hardtanh", clamp_between("min_val", "max_val"));
   r.add("aten.lerp", lerp);
   // Dynamo writes `addcmul_` and `add_` with it, where their factor is a tensor.
   r.add("prims.fma", [](const Call& c) -> Results {

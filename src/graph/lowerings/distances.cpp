@@ -31,9 +31,15 @@ Val gradient(const Val& a, const Val& b, const Val& grads, const Val& distances,
   return squeeze(sum(term, {term.rank() - 2}), {term.rank() - 2});
 }
 
+// Unlike a norm's count of what is not zero, this one keeps NaN.
+Val length(const Val& d, double p) {
+  if (p != 0) return norm(d, p, {d.rank() - 1});
+  return sum(minimum(apply(ScalarOp::Ceil, {abs(d)}), 1), {d.rank() - 1});
+}
+
 Results between(const Call& c) {
   const Val d = differences(c[0].math(c.dtype()), c[1].math(c.dtype()));
-  return norm(d, c["p"].real(), {d.rank() - 1});
+  return length(d, c["p"].real());
 }
 
 Results between_backward(const Call& c) {
@@ -55,7 +61,7 @@ Results within(const Call& c) {
   const auto rows = [&](const Val& which) {
     return c.b.gather(x, sizes, {{which, {n}}}, replacing(0));
   };
-  return norm(rows(first) - rows(second), c["p"].real(), {1});
+  return length(rows(first) - rows(second), c["p"].real());
 }
 
 Results within_backward(const Call& c) {
