@@ -4,11 +4,13 @@
 
 #include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/module.h"
+#include "graph/indexing.h"
 #include "graph/lowerings/lowerings.h"
 #include "support/error.h"
 
@@ -96,6 +98,15 @@ void bind_expressions(nb::module_& module) {
       .def("__setstate__",
            [](Expr& expr, const nb::tuple& state) { new (&expr) Expr(expr_from(state)); })
       .def("__repr__", [](const Expr& expr) { return cat(expr); });
+  module.def("select_from", [](const Expr& length, const Expr& index) {
+    const auto [position, is_inside] = graph::select_from(length, index);
+    return std::pair(position, is_inside);
+  });
+  module.def("slice_from",
+             [](const Expr& length, const Expr& start, const Expr& end, const Expr& step) {
+               const auto [first, count] = graph::slice_from(length, start, end, step);
+               return std::pair(first, count);
+             });
 }
 
 }  // namespace

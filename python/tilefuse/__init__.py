@@ -4,19 +4,11 @@ Triton imports this package when it looks for back ends, so nothing here imports
 or the native module until it is used.
 """
 
-import importlib
-import os
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import os as _os
+import typing as _typing
 
 from tilefuse._errors import InternalError, NonFiniteError, OutOfBoundsError, UnsupportedError
-
-if TYPE_CHECKING:
-    from tilefuse import fx
-    from tilefuse._package.export import export
-    from tilefuse._package.load import load
-    from tilefuse._replacements.registry import register_replacement
-    from tilefuse._report import explain
-    from tilefuse._triton_cpu.driver import cpu
 
 __all__ = [
     "InternalError",
@@ -33,21 +25,35 @@ __all__ = [
 ]
 
 # Where CMake finds the runtime library and its header.
-cmake_prefix_path = os.path.dirname(os.path.abspath(__file__))
+cmake_prefix_path: str = _os.path.dirname(_os.path.abspath(__file__))
 
-# The module that defines each name that is imported on first use.
-_LAZY = {
-    "export": "tilefuse._package.export",
-    "load": "tilefuse._package.load",
-    "register_replacement": "tilefuse._replacements.registry",
-    "explain": "tilefuse._report",
-    "cpu": "tilefuse._triton_cpu.driver",
-}
+if _typing.TYPE_CHECKING:
+    from tilefuse import fx
+    from tilefuse._explain import explain
+    from tilefuse._package.export import export
+    from tilefuse._package.load import load
+    from tilefuse._replacements.registry import register_replacement
+    from tilefuse._triton_cpu.driver import cpu
 
+    __version__: str
+else:
+    # A type checker must not see `__getattr__`, or it would accept any name.
+    _HOMES = {
+        "cpu": "tilefuse._triton_cpu.driver",
+        "explain": "tilefuse._explain",
+        "export": "tilefuse._package.export",
+        "load": "tilefuse._package.load",
+        "register_replacement": "tilefuse._replacements.registry",
+    }
 
-def __getattr__(name: str) -> Any:
-    if name == "fx":
-        return importlib.import_module("tilefuse.fx")
-    if name not in _LAZY:
-        raise AttributeError(f"module 'tilefuse' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    def __getattr__(name):
+        if name == "fx":
+            return _importlib.import_module("tilefuse.fx")
+        if name == "__version__":
+            return _importlib.import_module("tilefuse._core").version
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tilefuse' has no attribute {name!r}")
+        return getattr(_importlib.import_module(_HOMES[name]), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__, "__version__"})

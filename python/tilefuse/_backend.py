@@ -21,10 +21,8 @@ from tilefuse._torch_compat import forward_mode, launches, tracing
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 from tilefuse._triton_compat import cubin
-from tilefuse._versions import warn_if_unsupported
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
-warn_if_unsupported()
 launches.install()
 
 

@@ -1,8 +1,7 @@
 """Writes an FX graph of ATen ops down as the core's source graph."""
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,44 +10,13 @@ from torch.fx.node import map_aggregate, map_arg
 
 from tilefuse._core import DType, Expr, ScalarType, ValueId
 from tilefuse._errors import InternalError
+from tilefuse._fallbacks import Fallbacks, HostCall, Operand
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
-from tilefuse._torch_compat import origins, tracing, weights
+from tilefuse._torch_compat import nodes, origins, storages, symbols, trees, weights
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
-
-
-@dataclass(frozen=True)
-class _Operand:
-    """Stands for a fallback's operand in its arguments."""
-
-    position: int
-
-
-@dataclass(frozen=True)
-class _HostCall:
-    target: Callable[..., Any]
-    arguments: Any  # The positional and the keyword ones, with an _Operand for each value.
-    result_count: int
-    is_one_value: bool  # Even if it turns out to be a tuple, since nothing was known of it.
-
-
-class Fallbacks:
-    """Runs a call of the source graph through PyTorch."""
-
-    def __init__(self) -> None:
-        self.calls: list[_HostCall] = []
-
-    def __call__(self, index: int, operands: list[Any]) -> list[Any]:
-        call = self.calls[index]
-        args, kwargs = map_aggregate(
-            call.arguments, lambda a: operands[a.position] if isinstance(a, _Operand) else a
-        )
-        results = call.target(*args, **kwargs)
-        if call.is_one_value:
-            return [results]
-        return tracing.tree_leaves(results) if call.result_count else []
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -61,23 +29,21 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
-def _symbolic_in(example: Any) -> list[tracing.Symbolic]:
+def _symbolic_in(example: Any) -> list[symbols.Symbolic]:
     """Itself, or its sizes and strides, as far as they are not known until the program runs."""
     is_tensor = isinstance(example, torch.Tensor) and _is_plain(example)
     numbers = [*example.shape, *example.stride()] if is_tensor else [example]
-    return [number for number in numbers if isinstance(number, tracing.Symbolic)]
+    return [number for number in numbers if isinstance(number, symbols.Symbolic)]
 
 
 def _views(results: Any, base: Any) -> bool:
     return all(
-        isinstance(tensor, torch.Tensor)
-        and _is_plain(tensor)
-        and tracing.shares_storage(tensor, base)
-        for tensor in (base, *tracing.tree_leaves(results))
+        isinstance(tensor, torch.Tensor) and _is_plain(tensor) and storages.are_shared(tensor, base)
+        for tensor in (base, *trees.leaves(results))
     )
 
 
-def _arguments_of(node: Node, schema: tracing.Schema) -> Any:
+def _arguments_of(node: Node, schema: nodes.Schema) -> Any:
     return [
         node.args[i] if i < len(node.args) else node.kwargs.get(each.name, each.default)
         for i, each in enumerate(schema.parameters)
@@ -95,7 +61,7 @@ class Importer:
         self.call_names: dict[int, str] = {}  # The node that each source call comes from.
         self._sizes = Sizes()
         self._ops: dict[tuple[Any, bool], int] = {}
-        self._schemas: dict[Any, tracing.Schema] = {}
+        self._schemas: dict[Any, nodes.Schema] = {}
         self._values: dict[Node, Any] = {}  # A ValueId, or lists and tuples of them.
         self._constant_ids: list[ValueId] = []
 
@@ -107,7 +73,7 @@ class Importer:
         inputs = []
         for node in module.graph.nodes:
             if node.op == "placeholder":
-                example = node if tracing.is_effect_token(node) else node.meta.get("val", node)
+                example = node if nodes.is_effect_token(node) else node.meta.get("val", node)
                 inputs.append(self._value(example) if node.users else self._unused(example))
                 self._values[node] = inputs[-1]
             elif node.op == "get_attr":
@@ -134,7 +100,7 @@ class Importer:
     def _unused(self, example: Any) -> ValueId:
         # It may be where a symbol comes from. If it is not, its strides are nobody's concern.
         sizes = example.shape if isinstance(example, torch.Tensor) else [example]
-        symbolic = any(isinstance(size, tracing.Symbolic) for size in sizes)
+        symbolic = any(isinstance(size, symbols.Symbolic) for size in sizes)
         return self._value(example) if symbolic else self.graph.add_none()
 
     def _constant(self, value: Any) -> ValueId:
@@ -172,7 +138,7 @@ class Importer:
             if not isinstance(container, ValueId):
                 return container[node.args[1]]
         example: Any = node.meta.get("val", node if node.users else None)
-        if tracing.computes_on_numbers(node) and node.target is not operator.getitem:
+        if nodes.computes_on_numbers(node) and node.target is not operator.getitem:
             try:
                 self._check_arithmetic(node, in_place=True)
                 return self._value(example)
@@ -182,8 +148,7 @@ class Importer:
 
     def _check_arithmetic(self, node: Node, in_place: bool = False) -> None:
         """Raises where Python's arithmetic would raise, or would outgrow 64 bits."""
-        is_python = node.op == "call_function" and not hasattr(node.target, "_schema")
-        if not is_python or not tracing.computes_on_numbers(node):
+        if not nodes.is_python_arithmetic(node):
             return
         if found := self._sizes.condition_on(node.meta["val"], in_place):
             self._check(*found)
@@ -191,28 +156,28 @@ class Importer:
     def _check(self, condition: Expr, message: str) -> None:
         target = torch.ops.aten._assert_scalar.default
         holds = self.graph.add_scalar(condition, ScalarType.BOOL)
-        op = self._op(tracing.schema_of(target), False)
+        op = self._op(nodes.schema_of(target), False)
         self.graph.add_call(op, [holds, message], [holds], [], [])
-        self.fallbacks.calls.append(_HostCall(target, ((_Operand(0), message), {}), 0, False))
+        self.fallbacks.calls.append(HostCall(target, ((Operand(0), message), {}), 0, False))
 
-    def _place_view(self, node: Node, schema: tracing.Schema, view: Any) -> bool:
+    def _place_view(self, node: Node, schema: nodes.Schema, view: Any) -> bool:
         """Works out a view whose place depends on data. Gives whether its layout is now known."""
         if node.target in (torch.ops.aten.select.int, torch.ops.aten.slice.Tensor):
             base, axis, *ends = map_arg(_arguments_of(node, schema), lambda used: used.meta["val"])
             if node.target is torch.ops.aten.slice.Tensor:
                 self._sizes.place_slice(view, base, axis, *ends)
-            elif any(map(tracing.involves_data, (base.shape[axis], *ends))):
+            elif any(map(symbols.involves_data, (base.shape[axis], *ends))):
                 self._check(*self._sizes.place_selection(view, base, axis, *ends))
         return not any(
             self._sizes.is_unknown(number)
-            for each in tracing.tree_leaves(view)
+            for each in trees.leaves(view)
             for number in (*each.shape, each.storage_offset())
         )
 
     def _result(self, example: Any) -> Any:
         if isinstance(example, torch.Tensor) and _is_plain(example):
             for length in example.shape:
-                if isinstance(length, torch.SymInt) and tracing.depends_on_data(length):
+                if isinstance(length, torch.SymInt) and symbols.depends_on_data(length):
                     self._sizes.declare(length, least=0)
         elif isinstance(example, torch.SymBool):
             self._sizes.declare_truth(example)
@@ -221,13 +186,13 @@ class Importer:
     def _call(self, node: Node, example: Any) -> Any:
         assert callable(node.target)
         if node.target not in self._schemas:
-            self._schemas[node.target] = tracing.schema_of(node.target)
+            self._schemas[node.target] = nodes.schema_of(node.target)
         schema = self._schemas[node.target]
         operands: list[ValueId] = []
 
         def operand(value: Any) -> Any:
             operands.append(value)
-            return _Operand(len(operands) - 1)
+            return Operand(len(operands) - 1)
 
         template = map_arg(
             (node.args, node.kwargs), lambda used: map_aggregate(self._values[used], operand)
@@ -239,9 +204,9 @@ class Importer:
             base = node.all_input_nodes[0].meta.get("val")
             if isinstance(base, torch.Tensor) and _is_plain(base) and not _views(example, base):
                 # The partitioner merges equal nodes, and leaves views of the one that it drops.
-                example = tracing.trace_again(node)
+                example = nodes.trace_again(node)
             is_view = _views(example, base) and self._place_view(node, schema, example)
-            if node.target is torch.ops.aten.as_strided.default and tracing.is_merged_input(
+            if node.target is torch.ops.aten.as_strided.default and nodes.is_merged_input(
                 node.all_input_nodes[0]
             ):
                 arguments[3] = None  # The core need not doubt where in its storage that starts.
@@ -255,7 +220,7 @@ class Importer:
             described = [(root, _DTYPES[dtype], rank) for root, dtype, rank in pointers]
             self.graph.attach_launch(len(self.fallbacks.calls), site, described)
         self.fallbacks.calls.append(
-            _HostCall(node.target, template, len(flat), isinstance(results, ValueId))
+            HostCall(node.target, template, len(flat), isinstance(results, ValueId))
         )
         return self.graph.add_none() if example is None else results
 
@@ -266,7 +231,7 @@ class Importer:
             return [self._argument(item) for item in value]
         return _DTYPES.get(value, value) if isinstance(value, torch.dtype) else value
 
-    def _op(self, schema: tracing.Schema, is_view: bool) -> int:
+    def _op(self, schema: nodes.Schema, is_view: bool) -> int:
         key = (schema.name, is_view)
         if key not in self._ops:
             self._ops[key] = self.graph.add_op(
@@ -283,4 +248,4 @@ class Importer:
 def _ids(values: Sequence[Any] | ValueId) -> list[ValueId]:
     if isinstance(values, ValueId):
         return [values]
-    return [value for value in tracing.tree_leaves(values) if isinstance(value, ValueId)]
+    return [value for value in trees.leaves(values) if isinstance(value, ValueId)]

@@ -7,9 +7,8 @@ from typing import Any
 from torch.fx import GraphModule
 
 from tilefuse._core import OverlapCheck
-from tilefuse._torch_compat import aliasing
+from tilefuse._torch_compat import aliasing, trees
 from tilefuse._torch_compat.aliasing import Assumptions
-from tilefuse._torch_compat.tracing import tree_leaves
 
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
@@ -20,7 +19,7 @@ _MOST_ARRANGEMENTS = 8
 def _flatten(arguments: Sequence[Any]) -> Arguments:
     """Only compiled autograd passes lists."""
     has_lists = any(isinstance(argument, list | tuple | dict) for argument in arguments)
-    return tuple(tree_leaves(list(arguments)) if has_lists else arguments)
+    return tuple(trees.leaves(list(arguments)) if has_lists else arguments)
 
 
 def _test_of(assumptions: Assumptions, examples: Sequence[Any]) -> Callable[[Arguments], bool]:

@@ -1,22 +1,15 @@
-"""`tilefuse.explain` and its report."""
+"""The report that `tilefuse.explain` returns."""
 
-import contextlib
 import os
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from tilefuse import _options
-from tilefuse._errors import NonFiniteError
 from tilefuse._inspect import page, text
 from tilefuse._inspect.profile import Profile, communicates, profile
-from tilefuse._inspect.recording import GraphCall, StepFacts, recording
-from tilefuse._torch_compat import autograd, tracing
+from tilefuse._inspect.recording import GraphCall
 
 _KINDS = ("generated", "user", "library", "fallback")
 
@@ -45,7 +38,7 @@ class Step:
 
 
 @dataclass
-class _Run:
+class Run:
     """What a report needs to run its steps again."""
 
     name: str
@@ -100,8 +93,8 @@ class Report:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_kept"}
 
-    def _run(self) -> _Run:
-        run: _Run | None = vars(self).get("_kept")
+    def _run(self) -> Run:
+        run: Run | None = vars(self).get("_kept")
         if run is None:
             raise RuntimeError("a copy of a report has no graphs to run; call explain again")
         return run
@@ -150,81 +143,3 @@ def _table(steps: Sequence[Step], remarks: Callable[[Step], list[str]]) -> list[
     counts = Counter(step.kind for step in steps)
     totals = ", ".join(f"{counts[kind]} {kind}" for kind in _KINDS)
     return [*lines, f"{len(steps)} in all: {totals}"]
-
-
-def _step(facts: StepFacts) -> Step:
-    return Step(
-        facts.name,
-        facts.kind,
-        tuple(facts.ops),
-        facts.config,
-        tuple(facts.unfused),
-        tuple(dict.fromkeys(f"{file}:{line}" for file, line, _ in facts.origins if file)),
-        tuple(facts.notes),
-        facts.registers,
-        facts.spills,
-    )
-
-
-@contextlib.contextmanager
-def _recorded(calls: list[GraphCall]) -> Iterator[None]:
-    outer = recording.steps, recording.calls
-    recording.steps, recording.calls = [], calls
-    try:
-        # A GPU's backward would otherwise run on another thread, which does not record.
-        with tracing.unlimited_recompiles(), torch.autograd.set_multithreading_enabled(False):
-            yield
-    finally:
-        recording.steps, recording.calls = outer
-
-
-def _compile_seconds(calls: Sequence[GraphCall], start: float) -> dict[str, float]:
-    graphs = {id(call.executable): call for call in calls}.values()
-    phases: dict[str, float] = {}
-    others = time.perf_counter() - start - sum(call.seconds for call in calls)
-    for graph in graphs:
-        for name, seconds in graph.executable.inspection.seconds:
-            phases[name] = phases.get(name, 0) + seconds
-            others -= seconds if graph.compiled_at > start else 0
-    # Dynamo does not trace again for a graph that an earlier report compiled.
-    is_fresh = any(graph.compiled_at > start for graph in graphs)
-    return {"trace in PyTorch": others, **phases} if is_fresh else phases
-
-
-def explain(
-    fn: Callable[..., Any],
-    *args: Any,
-    options: Mapping[str, Any] | None = None,
-    dynamic: bool | None = None,
-) -> Report:
-    """Compiles `fn`, calls it with `args`, and reports the steps that ran.
-
-    If its results need gradients, their backward runs too, and no `.grad` changes. `options` and
-    `dynamic` are those of `torch.compile`.
-    """
-    # Spelled out, so that a graph compiled under another environment is not taken for this one.
-    resolved = vars(_options.resolve(options))
-    compiled = torch.compile(fn, backend="tilefuse", options=resolved, dynamic=dynamic)
-    run = _Run(getattr(fn, "__name__", type(fn).__name__), [], [])
-    start, first_node, backward_error = time.perf_counter(), autograd.mark(), ""
-    with _recorded(run.forward):
-        result = compiled(*args)
-    try:
-        if not any(call.is_backward for call in run.forward):
-            with _recorded(run.backward):
-                autograd.differentiate(result, first_node)
-    except NonFiniteError:
-        raise
-    except Exception as error:  # The caller may never want this backward.
-        backward_error = f"{type(error).__name__}: {error}"
-
-    calls = run.forward + run.backward
-    report = Report(
-        [_step(facts) for call in run.forward for facts in call.steps],
-        [_step(facts) for call in run.backward for facts in call.steps],
-        max((call.peak_bytes for call in calls), default=0),
-        _compile_seconds(calls, start),
-        backward_error,
-    )
-    vars(report)["_kept"] = run
-    return report

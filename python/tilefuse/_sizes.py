@@ -7,8 +7,8 @@ from typing import Any
 import sympy
 import torch
 
-from tilefuse._core import Expr
-from tilefuse._torch_compat import tracing
+from tilefuse._core import Expr, select_from, slice_from
+from tilefuse._torch_compat import symbols
 
 # Schedules for a size that depends on data are chosen as if it were this.
 _UNKNOWN_HINT = 256
@@ -98,8 +98,8 @@ def _passes_for_integer(expression: sympy.Basic) -> bool:
     return name in ("Add", "Mul", "Min", "Max", "Abs") and any(map(_passes_for_integer, arguments))
 
 
-def _expression_of(value: tracing.Symbolic) -> sympy.Basic:
-    expression = tracing.expression_of(value)
+def _expression_of(value: symbols.Symbolic) -> sympy.Basic:
+    expression = symbols.expression_of(value)
     if isinstance(value, torch.SymInt) and _passes_for_integer(expression):
         # Only Python, by running the graph's own nodes, can tell which way.
         return sympy.Function("rounded", integer=True)(expression)
@@ -114,35 +114,35 @@ class Sizes:
         self._given: set[sympy.Basic] = set()
         self._checked: set[sympy.Basic] = set()
         self._symbols = 0
-        self._origin: tracing.Symbolic
+        self._origin: symbols.Symbolic
 
-    def __call__(self, value: int | tracing.Symbolic) -> int | Expr:
+    def __call__(self, value: int | symbols.Symbolic) -> int | Expr:
         """An integer, a truth value, or the bits of a double."""
         if isinstance(value, int):
             return value
         self._origin = value
         return self._translate(_expression_of(value))
 
-    def real(self, value: float | tracing.Symbolic) -> Expr:
+    def real(self, value: float | symbols.Symbolic) -> Expr:
         if isinstance(value, float):
             return Expr.real(value)
         self._origin = value
         return self._as_real(_expression_of(value))
 
-    def declare(self, value: tracing.Symbolic, least: int | None = None) -> None:
+    def declare(self, value: symbols.Symbolic, least: int | None = None) -> None:
         """Makes a symbol of a value that a step gives when the program runs, if it is not one."""
         expression = _expression_of(value)
         if expression not in self._known:
-            self._known[expression] = self._symbol(tracing.SymbolFacts(least))
+            self._known[expression] = self._symbol(symbols.SymbolFacts(least))
 
-    def declare_truth(self, value: tracing.Symbolic) -> None:
+    def declare_truth(self, value: symbols.Symbolic) -> None:
         """Makes one symbol of a truth value that depends on data and of the bit that holds it."""
-        bit = tracing.bit_of(value)
+        bit = symbols.bit_of(value)
         if bit is not None and bit not in self._known:
-            self._known[bit] = self._symbol(tracing.SymbolFacts(0, 1))
+            self._known[bit] = self._symbol(symbols.SymbolFacts(0, 1))
             self._known[_expression_of(value)] = self._known[bit]
 
-    def declare_inputs(self, values: Sequence[tracing.Symbolic]) -> None:
+    def declare_inputs(self, values: Sequence[symbols.Symbolic]) -> None:
         """Makes a symbol of each number in the inputs that cannot be computed from the others.
 
         A backward graph is handed such numbers by its forward graph.
@@ -161,7 +161,7 @@ class Sizes:
 
     def is_unknown(self, value: Any) -> bool:
         """Whether it is a symbol from data that nothing has given a value yet."""
-        if not isinstance(value, torch.SymInt) or not tracing.depends_on_data(value):
+        if not isinstance(value, torch.SymInt) or not symbols.depends_on_data(value):
             return False
         return _expression_of(value) not in self._known
 
@@ -169,10 +169,8 @@ class Sizes:
         self, view: torch.Tensor, base: torch.Tensor, axis: int, index: Any
     ) -> tuple[Expr, str]:
         """Gives the condition that the index is in range, which PyTorch leaves to the compiler."""
-        length = self._integer(base.shape[axis])
-        position = self._from_start(index, length)
+        position, inside = select_from(self._integer(base.shape[axis]), self._integer(index))
         self._place(view, base, axis, position)
-        inside = _call("mul", Expr(0).less_equal(position), _less(position, length))
         return inside, f"index out of range: an index is out of bounds for dimension {axis}"
 
     def place_slice(
@@ -181,24 +179,15 @@ class Sizes:
         """PyTorch makes up symbols for a slice whose ends may be negative or out of range."""
         if not any(map(self.is_unknown, (view.shape[axis], view.storage_offset()))):
             return
-        length = self._integer(base.shape[axis])
-
-        def clamped(index: Any) -> Expr:
-            return _call("min", _call("max", self._from_start(index, length), Expr(0)), length)
-
-        first = clamped(0 if start is None else start)
-        span = _call("max", _difference(length if end is None else clamped(end), first), Expr(0))
-        rounded_up = _fold("add", [span, self._integer(step), Expr(-1)])
-        self._define(view.shape[axis], _call("floordiv", rounded_up, self._integer(step)))
+        length = base.shape[axis]
+        ends = 0 if start is None else start, length if end is None else end
+        first, count = slice_from(*map(self._integer, (length, *ends, step)))
+        self._define(view.shape[axis], count)
         self._place(view, base, axis, first)
 
     def _integer(self, value: int | torch.SymInt) -> Expr:
         number = self(value)
         return Expr(number) if isinstance(number, int) else number
-
-    def _from_start(self, index: Any, length: Expr) -> Expr:
-        given = self._integer(index)
-        return _call("add", given, _call("mul", _less(given, Expr(0)), length))
 
     def _place(self, view: torch.Tensor, base: torch.Tensor, axis: int, position: Expr) -> None:
         skipped = _call("mul", position, self._integer(base.stride(axis)))
@@ -214,11 +203,11 @@ class Sizes:
 
         Each is given once. One that depends on more than inputs is given only `in_place`.
         """
-        if not isinstance(value, tracing.Symbolic):
+        if not isinstance(value, symbols.Symbolic):
             return None
         self._origin, expression = value, _expression_of(value)
         unknown = expression.free_symbols - self._given
-        is_known = all(in_place and tracing.is_read_from_data(each, value) for each in unknown)
+        is_known = all(in_place and symbols.is_read_from_data(each, value) for each in unknown)
         if not is_known or expression in self._checked:
             return None
         self._checked.add(expression)
@@ -246,7 +235,7 @@ class Sizes:
             return _fold(_GROWING[name], map(self._estimate, expression.args))
         return self._as_real(expression.args[0] if name in _OF_ONE_REAL else expression)
 
-    def _symbol(self, facts: tracing.SymbolFacts) -> Expr:
+    def _symbol(self, facts: symbols.SymbolFacts) -> Expr:
         self._symbols += 1
         hint = _UNKNOWN_HINT if facts.hint is None else facts.hint
         return Expr.symbol(self._symbols - 1, facts.least, facts.most, hint)
@@ -263,7 +252,7 @@ class Sizes:
     def _build(self, expression: sympy.Basic) -> Expr:
         name, arguments = type(expression).__name__, expression.args
         if expression.is_Symbol:
-            return self._symbol(tracing.facts_of(expression, self._origin))
+            return self._symbol(symbols.facts_of(expression, self._origin))
         if expression.is_Integer or isinstance(expression, sympy.logic.boolalg.BooleanAtom):
             number = int(expression) if expression.is_Integer else int(bool(expression))
             if not -(2**63) <= number < 2**63:

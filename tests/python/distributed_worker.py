@@ -23,7 +23,7 @@ from torch.distributed.tensor.parallel import (
 from torch.testing import assert_close
 
 import tilefuse
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 
 
 @triton.jit

@@ -9,7 +9,7 @@ from torch._functorch.aot_autograd import aot_function
 from torch.utils import _pytree as pytree
 
 from tilefuse import _backend, _options
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 from tilefuse._torch_compat import tracing
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 

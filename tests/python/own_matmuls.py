@@ -5,7 +5,8 @@ from torch.utils._pytree import tree_leaves
 
 from tilefuse import _options
 from tilefuse._backend import compile_aten
-from tilefuse._report import Step, recording
+from tilefuse._inspect.recording import recording
+from tilefuse._report import Step
 from tilefuse._torch_compat import tracing
 
 

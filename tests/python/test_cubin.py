@@ -68,6 +68,14 @@ def test_keeps_denormals_unless_asked_to_flush(ptx_of):
     assert ".ftz" in ptx_of(FLOOR, flush_denormals=True)
 
 
+def test_on_hopper_a_kernel_starts_early_and_waits_before_it_touches_memory(ptx_of):
+    ptx = ptx_of(MULTIPLY_ADD)
+    assert ptx.index("griddepcontrol.wait") < ptx.index("ld.global")
+    hopper = Request(MULTIPLY_ADD, architecture=90)
+    requests = [hopper, replace(hopper, architecture=80), replace(hopper, cooperative=True)]
+    assert [code.starts_early for code in compile_all(requests)] == [True, False, False]
+
+
 def test_keeps_assertions(ptx_of):
     assert "__assertfail" in ptx_of(ASSERTING)
 

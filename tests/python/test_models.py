@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers as hf
 
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 
 
 def relative_error(got, want):

@@ -55,7 +55,7 @@ def test_views_at_places_that_depend_on_data(dynamic, device):
         return torch.cat([x[i] * 2, x[:, 1:][i:j:2].sum(0), x[:j].sum(0), x[1:, 0][i:]])
 
     f, x = compiled(fn, dynamic=dynamic), torch.randn(7, 3, device=device, requires_grad=True)
-    for ends in ([1, 5], [-7, -2], [6, 2], [-1, 99], [0, -99]):
+    for ends in ([1, 5], [-7, -2], [6, 2], [-1, 99], [0, -99], [2, 2**63 - 1], [2, -(2**63)]):
         args = x, torch.tensor(ends, device=device)
         assert_close(with_gradients(f, *args), with_gradients(fn, *args))
     for outside in (7, -8):

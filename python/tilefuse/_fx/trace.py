@@ -16,6 +16,7 @@ from torch.fx.proxy import TraceError
 from tilefuse._fx.arguments import graphable, named
 from tilefuse._fx.assertions import assertion_at
 from tilefuse._torch_compat import wrap_triton
+from tilefuse._triton_compat import diversion
 from tilefuse._triton_compat import kernels as triton_kernels
 
 # A kernel may write to what these make, so it must be made on every run and not once while tracing.
@@ -139,8 +140,8 @@ def _tracing(tracer: _Tracer, scopes: list[dict[str, Any]]) -> Iterator[None]:
             stack.enter_context(_replaced(owner, name, wrap(vars(owner)[name])))
 
         stack.callback(_current.reset, _current.set(tracer))
-        for kind in triton_kernels.KERNEL_CLASSES:
-            replace(kind, "run", lambda run: triton_kernels.divertible(run, _record_launch))
+        for kind in diversion.KERNEL_CLASSES:
+            replace(kind, "run", lambda run: diversion.divertible(run, _record_launch))
         replace(
             triton_kernels.ConstexprFunction,
             "__call__",

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from tilefuse._errors import NonFiniteError
 from tilefuse._inspect.rerun import unseen_rerun
 from tilefuse._torch_compat import origins, tracing
+from tilefuse._torch_compat.nodes import acts_outside, schema_of
 
 _FINITE, _INFINITE, _NAN = range(3)
 # Up to this, the inputs that a graph writes are copied before each call, so that it can be rerun.
@@ -66,7 +67,7 @@ def _ancestors(nodes: Iterable[Node], parents: Callable[[Node], list[Node]]) -> 
 def _describe(node: Node) -> str:
     file, line, module = origins.origin_of(node)
     is_launch = str(node.target).startswith("tilefuse.launch")
-    text = "the kernel that is launched" if is_launch else tracing.schema_of(node.target).name
+    text = "the kernel that is launched" if is_launch else schema_of(node.target).name
     if not file:
         return text + (f" in the module {module}" if module else "")
     if origins.is_of_backward(node):
@@ -117,8 +118,8 @@ class _Rerun(Interpreter):
         if self._lost & self._needed:
             return "the call has overwritten large inputs"
         for node in self._needed:
-            if node.op == "call_function" and tracing.acts_outside(node.target):
-                return f"{tracing.schema_of(node.target).name} has effects"
+            if node.op == "call_function" and acts_outside(node.target):
+                return f"{schema_of(node.target).name} has effects"
         return ""
 
     def _trace(self, start: Node, level: int) -> list[str]:

@@ -96,7 +96,7 @@ def arguments_for(launch: Launch) -> tuple[int, list[torch.Tensor], list[Any]]:
 
     def take(value: Any) -> Any:
         is_tensor = isinstance(value, torch.Tensor)
-        if not is_tensor and not isinstance(value, symbols.SYMBOLIC):
+        if not is_tensor and not isinstance(value, symbols.Symbolic):
             return value
         if id(value) not in seen:
             inputs = tensors if is_tensor else numbers
@@ -151,7 +151,7 @@ def _functionalize(storages: functional.Storages, *arguments: Any) -> None:
         [number for view in views for number in view],
         [_passable(values[operand], operand) for operand in site.operands[len(pointers) :]],
         *_schedule(launch, site),
-        [value for value in launch.key if isinstance(value, symbols.SYMBOLIC)],
+        [value for value in launch.key if isinstance(value, symbols.Symbolic)],
     )
     for root, result in zip(written, results, strict=True):
         root.update(result)

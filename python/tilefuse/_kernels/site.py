@@ -15,8 +15,8 @@ from tilefuse._core import Specialize
 from tilefuse._errors import UnsupportedError
 from tilefuse._kernels.launch import Config, Launch
 from tilefuse._torch_compat import symbols
-from tilefuse._triton_compat import kernels as triton_kernels
-from tilefuse._triton_compat.kernels import Address, TensorDescriptor, map_leaves
+from tilefuse._triton_compat import backends, variants
+from tilefuse._triton_compat.kernels import TensorDescriptor, map_leaves
 from tilefuse._triton_cpu.driver import cpu
 
 # The bits of an operand's entry in a variant's key, as in runtime/program.h.
@@ -43,7 +43,7 @@ class Operand:
     def stand_in(self, key: int) -> Any:
         """A value that Triton specializes as it does every value with this key."""
         if self.is_pointer:
-            return Address(self.example, aligned=bool(key & _MULTIPLE_OF_16))
+            return variants.Address(self.example, aligned=bool(key & _MULTIPLE_OF_16))
         if self.specialize == Specialize.NOTHING:
             return self.example
         if key == _ONE:
@@ -55,7 +55,7 @@ class Operand:
 class Text:
     """What the core's KernelText is made from."""
 
-    variant: triton_kernels.Variant
+    variant: variants.Variant
     params: Sequence[tuple[int, str]]  # An operand's position, and Triton's type.
 
 
@@ -76,7 +76,7 @@ class Site:
             self.configs.append(self._with_operands(config, launch, values))
         self._number_operands()
         self.device = _device_of(self.name, [values[o] for o in self.operands if o.is_pointer])
-        self._target = triton_kernels.target_of(self.device)
+        self._target = variants.target_of(self.device)
         for operand in self.operands:
             if operand.is_pointer and self.device.type == "cpu":
                 operand.specialize = Specialize.NOTHING  # No address makes a CPU's code differ.
@@ -98,14 +98,10 @@ class Site:
         chosen = self.configs[config]
         arguments = self._filled(chosen, [o.stand_in(key[o.position]) for o in self.operands])
         with self._on_device():
-            variant = triton_kernels.specialize(
-                self.kernel, arguments, chosen.options, self._target
-            )
+            variant = variants.specialize(self.kernel, arguments, chosen.options, self._target)
         params = []
         for name, kind in variant.signature.items():
-            for leaf, spelled in triton_kernels.parameters(
-                kind, chosen.arguments[name], self._target
-            ):
+            for leaf, spelled in variants.parameters(kind, chosen.arguments[name], self._target):
                 if isinstance(leaf, TensorDescriptor):
                     spelled += f" {leaf.padding}" + " tf32" * getattr(leaf, "round_f32_to_tf32", 0)
                     leaf = leaf.base
@@ -125,13 +121,13 @@ class Site:
             config = self.configs[i]
             try:
                 with self._on_device():
-                    return triton_kernels.launch_eagerly(
+                    return variants.launch_eagerly(
                         self.kernel,
                         grids[3 * i :][:3],
                         self._filled(config, values),
                         config.options,
                     )
-            except triton_kernels.UNFIT_CONFIG:
+            except variants.UNFIT_CONFIG:
                 if i == usable[-1]:
                     raise
 
@@ -152,7 +148,7 @@ class Site:
     def _with_operands(self, config: Config, launch: Launch, values: dict[Operand, Any]) -> Config:
         def operand_for(parameter: Any, leaf: Any, name: str) -> Any:
             leaf = symbols.settled(leaf)
-            if not isinstance(leaf, (torch.Tensor, int, float, *symbols.SYMBOLIC)):
+            if not isinstance(leaf, torch.Tensor | int | float | symbols.Symbolic):
                 return leaf
             # Configs share an operand, unless they pass different values for it.
             for known in self.operands:
@@ -189,7 +185,7 @@ class Site:
                 # Eager would not get here with other flags, and this guards on them.
                 if not all(symbols.guarded(flag, self.name) == v for flag, v in config.conditions):
                     continue
-                if not isinstance(error, triton_kernels.UNFIT_CONFIG):
+                if not isinstance(error, variants.UNFIT_CONFIG):
                     raise
                 errors.append(error)
         if errors and not any(_is_likely(launch.configs[position]) for position in kept):
@@ -214,16 +210,16 @@ class Site:
         def outline(leaf: Any, _: str) -> Any:
             if isinstance(leaf, Operand):
                 return leaf.example if leaf.is_pointer else "number"
-            return "size" if isinstance(leaf, symbols.SYMBOLIC) else leaf
+            return "size" if isinstance(leaf, symbols.Symbolic) else leaf
 
         if len(self.configs) == 1:
             return ""
-        parts: list[Any] = [triton_kernels.identity_of(self.kernel), _name_of(self.device)]
+        parts: list[Any] = [variants.identity_of(self.kernel), _name_of(self.device)]
         parts += [map_leaves(outline, launch.key)]
         for config in self.configs:
             parts += [config.label, map_leaves(outline, tuple(config.arguments.values()))]
             parts += sorted(config.options.items())
-        return hashlib.sha256(triton_kernels.spell(parts).encode()).hexdigest()
+        return hashlib.sha256(variants.spell(parts).encode()).hexdigest()
 
 
 def is_enabled(config: Config) -> Any:
@@ -251,7 +247,7 @@ def _describe_operand(parameter: Any, value: Any, name: str) -> Operand:
         return Operand(name, value.dtype, Specialize.ALIGNMENT)
     is_real = isinstance(value, float | torch.SymFloat)
     is_real |= parameter.annotation_type.startswith(("fp", "bf"))
-    if not isinstance(value, symbols.SYMBOLIC):
+    if not isinstance(value, symbols.Symbolic):
         return Operand(name, value, is_real=is_real)
     if is_real or isinstance(value, torch.SymBool):
         return Operand(name, 0.5 if is_real else True, is_real=is_real)
@@ -281,6 +277,8 @@ def check_devices(name: str, devices: set[torch.device]) -> None:
     if len(devices) > 1 or any(device.type not in ("cpu", "cuda") for device in devices):
         listed = " and ".join(sorted(map(str, devices)))
         raise UnsupportedError(f"{name} needs tensors of one CPU or GPU, but they are on {listed}")
+    if torch.device("cpu") in devices and (obstacle := backends.obstacle()):
+        raise UnsupportedError(obstacle)
 
 
 def _name_of(device: torch.device) -> str:

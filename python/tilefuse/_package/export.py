@@ -17,6 +17,7 @@ from tilefuse._package import structure
 from tilefuse._package.interface import Interface, check_tensor, port_of
 from tilefuse._torch_compat import export_capture, export_sizes, export_tracing
 from tilefuse._torch_compat.export_tracing import Input
+from tilefuse._torch_compat.gpus import architecture_of
 
 _INSTRUCTION_SETS = ("sse2", "avx2", "avx512", "neon")
 
@@ -148,8 +149,7 @@ def _gpu_of(devices: set[torch.device]) -> int:
     gpus = sorted(str(device) for device in devices if device.type == "cuda")
     if len(gpus) > 1:
         raise UnsupportedError(f"a package runs on one GPU, but the model uses {', '.join(gpus)}")
-    major, minor = torch.cuda.get_device_capability(gpus[0]) if gpus else (0, 0)
-    return 10 * major + minor
+    return architecture_of(gpus[0]) if gpus else 0
 
 
 def _check_state(state: Sequence[Input], weights: Sequence[Input]) -> None:

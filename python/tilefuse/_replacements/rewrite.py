@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from tilefuse._replacements import terms
 from tilefuse._replacements.rule import Rule
 from tilefuse._replacements.terms import Term
-from tilefuse._torch_compat import recording, symbols
+from tilefuse._torch_compat import recording, storages, symbols
 
 
 class _BorrowGradient(torch.autograd.Function):
@@ -22,7 +22,7 @@ class _BorrowGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: Callable[[], list[torch.Tensor]], *_: torch.Tensor) -> Any:
         # Autograd would refuse a later update in place of a view that was made in here.
-        return tuple(result if result._base is None else result.clone() for result in run())
+        return tuple(result.clone() if storages.is_view(result) else result for result in run())
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
@@ -83,7 +83,7 @@ class _Rewriter:
         if node.op in ("call_function", "call_method"):
             if tensors and recording.is_plain_call(node):
                 traced = self._trace(node)
-            is_number = isinstance(example, (int, float, *symbols.SYMBOLIC))
+            is_number = isinstance(example, int | float | symbols.Symbolic)
             if traced.has_effect if traced else not is_number:
                 self._last_effect = node
         # Under an autocast that the graph itself enters, a node's ops are not the ones traced here.

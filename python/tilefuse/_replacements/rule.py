@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from tilefuse._replacements import terms
-from tilefuse._torch_compat import recording, symbols, tracing
+from tilefuse._torch_compat import recording, storages, symbols
+from tilefuse._triton_compat import backends
 from tilefuse._triton_cpu.driver import cpu
 
 # How far the two may differ, as a share of a result's largest element.
@@ -66,7 +67,7 @@ class Rule:
         self._inputs = [_Example if isinstance(value, torch.Tensor) else value for value in inputs]
         self._examples = [_Example(t.dtype, t.device, tuple(t.shape), t.stride()) for t in tensors]
 
-        on_cpu = all(tensor.is_cpu for tensor in tensors)
+        on_cpu = all(tensor.is_cpu for tensor in tensors) and not backends.obstacle()
         with cpu() if on_cpu else contextlib.nullcontext(), torch.inference_mode(False):
             self.operands, traced = self.trace([_copy(tensor) for tensor in tensors])
             self.results = traced.results
@@ -109,7 +110,7 @@ class Rule:
             found.append(self._run(function, copies))
             if any(_difference(a, b, exactly=True) for a, b in zip(copies, tensors, strict=True)):
                 raise ValueError(f"the {role} changes one of its inputs")
-            if any(tracing.shares_storage(a, b) for a in found[-1] for b in copies):
+            if any(storages.are_shared(a, b) for a in found[-1] for b in copies):
                 raise ValueError(f"the {role} returns one of its inputs, or a view of one")
         expected, actual = found
         if len(expected) != len(actual):

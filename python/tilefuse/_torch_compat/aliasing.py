@@ -18,6 +18,8 @@ from torch._functorch._aot_autograd import descriptors, runtime_wrappers
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from tilefuse._torch_compat import storages
+
 
 @dataclass
 class Assumptions:
@@ -111,13 +113,13 @@ def place_of(tensor: torch.Tensor, identities: dict[int, int]) -> tuple[Any, ...
     def number(key: int) -> int:
         return identities.setdefault(key, len(identities))
 
-    storage, base = tensor.untyped_storage(), tensor._base
+    base = tensor._base
     whole = (
-        storage.nbytes()
+        tensor.untyped_storage().nbytes()
         if base is None
         else (number(id(base)), base.dtype, base.requires_grad, *_geometry(base))
     )
-    return number(storage._cdata), number(id(tensor)), whole, *_geometry(tensor)
+    return number(storages.identity_of(tensor)), number(id(tensor)), whole, *_geometry(tensor)
 
 
 def _geometry(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from tilefuse._errors import UnsupportedError
 from tilefuse._kernels import ops
 from tilefuse._kernels.launch import describe
-from tilefuse._torch_compat import symbols, tracing
+from tilefuse._torch_compat import storages, symbols
 from tilefuse._triton_compat.kernels import TensorDescriptor, make_descriptor
 
 # The attributes in which PyTorch's wrappers, and functools.partial, keep the back end.
@@ -163,7 +163,7 @@ def _forget_contents(tensors: list[Any], tracer: Any) -> None:
         for source in (source for node in readers for source in node.all_input_nodes):
             fake = source.meta.get("example_value")
             memos = [memo for memo in _MEMOS if getattr(fake, memo, None) is not None]
-            if memos and any(tracing.shares_storage(fake, tensor) for tensor in tensors):
+            if memos and any(storages.are_shared(fake, tensor) for tensor in tensors):
                 for memo in memos:
                     setattr(fake, memo, None)
         tracer = tracer.parent

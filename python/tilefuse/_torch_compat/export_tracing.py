@@ -21,8 +21,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from tilefuse._errors import UnsupportedError
 from tilefuse._package import structure
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._torch_compat import export_capture, symbols, tracing
+from tilefuse._torch_compat import export_capture, storages, symbols
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
+from tilefuse._torch_compat.nodes import schema_of
 
 
 @dataclasses.dataclass
@@ -173,7 +174,7 @@ class _Model(torch.nn.Module):
 
         results: list[Any] = []
         for position, leaf in enumerate(leaves):
-            if isinstance(leaf := symbols.settled(leaf), (torch.Tensor, *symbols.SYMBOLIC)):
+            if isinstance(leaf := symbols.settled(leaf), torch.Tensor | symbols.Symbolic):
                 results.append(leaf)
                 leaf = structure.Slot(len(results) - 1)
             leaves[position] = leaf
@@ -188,7 +189,7 @@ def _apart(value: Any, taken: list[Any]) -> Any:
     if (
         not _has_strides(value, _dense_strides(value.shape))
         or not symbols.known_equal([value.storage_offset()], [0])
-        or any(isinstance(t, torch.Tensor) and tracing.shares_storage(t, value) for t in taken)
+        or any(isinstance(t, torch.Tensor) and storages.are_shared(t, value) for t in taken)
     ):
         value = value.clone(memory_format=torch.contiguous_format)
     taken.append(value)
@@ -196,7 +197,7 @@ def _apart(value: Any, taken: list[Any]) -> Any:
 
 
 def _written_by(node: Node) -> list[Any]:
-    arguments = zip(tracing.schema_of(node.target).parameters, node.args, strict=False)
+    arguments = zip(schema_of(node.target).parameters, node.args, strict=False)
     return _pytree.tree_leaves([given for parameter, given in arguments if parameter.mutated])
 
 

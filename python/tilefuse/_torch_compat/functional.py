@@ -19,6 +19,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx.experimental import proxy_tensor
 
 from tilefuse._torch_compat import symbols
+from tilefuse._torch_compat.storages import identity_of
 
 _is_tracing = ContextVar("tilefuse_is_tracing", default=False)
 
@@ -39,7 +40,7 @@ def is_tracing() -> bool:
 
 
 def _storage_of(tensor: Any) -> int:
-    return int(tensor.elem.untyped_storage()._cdata)
+    return identity_of(tensor.elem)
 
 
 def _strides(tensor: torch.Tensor) -> list[Any]:

@@ -17,6 +17,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from tilefuse._kernels import ops
 from tilefuse._kernels.launch import describe
 from tilefuse._torch_compat import dynamo_launches, functional, liger, wrap_triton
+from tilefuse._triton_compat import diversion
 from tilefuse._triton_compat import kernels as triton_kernels
 
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
@@ -63,7 +64,7 @@ def install() -> None:
     """Call this before Dynamo traces for Tilefuse. It changes nothing for anyone else."""
     dynamo_launches.install()
     liger.install()
-    entry = triton_kernels.divert_launches(_is_ours, _record)
+    entry = diversion.divert_launches(_is_ours, _record)
     # After a graph break, Dynamo would go on to compile Triton's own launcher, and this hook.
     frames: Any = torch._dynamo.eval_frame
     skip = frames.FrameAction.SKIP

@@ -11,6 +11,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from tilefuse._torch_compat import storages
+
 _CONVOLUTION = torch.ops.aten.convolution.default
 
 
@@ -27,7 +29,7 @@ def _storage(node: Any) -> int | None:
     example = node.meta.get("val") if isinstance(node, Node) else None
     if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
         return None
-    return int(example.untyped_storage()._cdata)
+    return storages.identity_of(example)
 
 
 def _is_planar(example: Any) -> bool:

@@ -16,6 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 
 from tilefuse._torch_compat import origins
+from tilefuse._torch_compat.storages import identity_of
+from tilefuse._torch_compat.symbols import Symbolic
 
 
 class UncacheableError(Exception):
@@ -121,7 +123,7 @@ def describe_inputs(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
             (torch._C._dispatch_keys(value).raw_repr(), value.requires_grad),
             None if base is None else (base.dtype, base.requires_grad, base.is_leaf),
             _geometry(value, example),
-            storages.setdefault(value.untyped_storage()._cdata, len(storages)),
+            storages.setdefault(identity_of(value), len(storages)),
             identities.setdefault(id(value), len(identities)),
         ]
     return described
@@ -219,4 +221,4 @@ def path_of_op(value: object) -> str | None:
 
 
 def belongs_to_a_trace(value: object) -> bool:
-    return isinstance(value, FakeTensor | torch.SymInt | torch.SymBool | torch.SymFloat | Node)
+    return isinstance(value, FakeTensor | Symbolic | Node)

@@ -7,6 +7,10 @@ import torch
 from torch.utils import _pytree
 
 
+def leaves(value: Any) -> list[Any]:
+    return _pytree.tree_leaves(value)
+
+
 def children(value: Any) -> list[tuple[Any, Any]] | None:
     """Each with its key, position or field's name. None for what is no container."""
     if isinstance(value, torch.Tensor) or _pytree.tree_is_leaf(value):

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import pickle
-import re
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
@@ -24,15 +23,10 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from tilefuse import _cache, _core
 from tilefuse._errors import UnsupportedError
+from tilefuse._torch_compat import gpus
+from tilefuse._triton_compat import frontend
 
-_WARP_SIZE = 32
 _HASHING = threading.Lock()
-_ENTRY = re.compile(r"^ *tt\.func public .*\{\n", re.MULTILINE)
-_HANDSHAKE = (
-    "%tilefuse.handshake = tt.elementwise_inline_asm"
-    ' "griddepcontrol.wait; griddepcontrol.launch_dependents; // $0"'
-    ' {constraints = "=r,~{memory}", packed_element = 1 : i32, pure = false} -> i32\n'
-)
 
 
 @dataclass(frozen=True)
@@ -144,12 +138,9 @@ def _toolchain() -> str | None:
 
 
 def _target_of(request: Request) -> GPUTarget:
-    if request.architecture:
-        return GPUTarget("cuda", request.architecture, _WARP_SIZE)
-    if not torch.cuda.is_available():
+    if not request.architecture and not torch.cuda.is_available():
         raise UnsupportedError("the graph has CUDA tensors, but PyTorch finds no GPU")
-    major, minor = torch.cuda.get_device_capability(request.device)
-    return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
+    return frontend.cuda_target(request.architecture or gpus.architecture_of(request.device))
 
 
 def _compile(request: Request, target: GPUTarget) -> Compiled:
@@ -163,7 +154,7 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
         "launch_cooperative_grid": request.cooperative,
         **json.loads(request.other_options or "{}"),
     }
-    early = _starting_early(request, target)
+    early = _core.starting_early(request.ttir, target.arch, request.cooperative)
     with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
         path = Path(folder, "kernel.ttir")
         path.write_text(early or request.ttir, encoding="utf-8")
@@ -192,17 +183,6 @@ def _compile(request: Request, target: GPUTarget) -> Compiled:
     )
 
 
-def _starting_early(request: Request, target: GPUTarget) -> str | None:
-    """The kernel as one that Hopper may start while the one before it ends, if it can be.
-
-    It waits for that one before it touches memory, and then lets the next one start in its turn.
-    """
-    if int(target.arch) < 90 or request.cooperative or "griddepcontrol" in request.ttir:
-        return None
-    text, found = _ENTRY.subn(lambda match: match[0] + _HANDSHAKE, request.ttir, count=1)
-    return text if found else None
-
-
 def _tensor_map(described: dict[str, Any]) -> tuple[int, int, int, bool, list[int]]:
     """The fields of CudaCode::TensorMapType."""
     from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
@@ -219,9 +199,7 @@ def _tensor_map(described: dict[str, Any]) -> tuple[int, int, int, bool, list[in
 def _run_ttir_passes(path: Path, target: GPUTarget, options: dict[str, int | None]) -> None:
     """Rewrites the file with the passes that Triton skips when it starts from a file."""
     backend = make_backend(target)
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
+    context = frontend.context_for(backend)
     module = ir.parse_mlir_module(str(path), context)
     module.context = context
     backend.make_ttir(module, {}, backend.parse_options(dict(options)), target.arch)

@@ -22,6 +22,17 @@ CAN_SELECT_BACKEND = not triton.__version__.startswith("3.6.")
 _OTHER_GPU_OPTIONS = ("num_consumer_groups", "num_buffers_warp_spec", "grf_mode")
 
 
+def cuda_target(architecture: int) -> GPUTarget:
+    return GPUTarget("cuda", architecture, 32)
+
+
+def context_for(backend: Any) -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return context
+
+
 def ttir_of(
     kernel: Any,
     signature: Mapping[str, Any],
@@ -44,9 +55,7 @@ def ttir_of(
         backend = make_backend(target)
         parsed = backend.parse_options(dict(options or {}))
         source = ASTSource(kernel, dict(signature), dict(constexprs), dict(attrs))
-        context = ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
+        context = context_for(backend)
         hooks = backend.get_codegen_implementation(parsed)
         module = source.make_ir(target, parsed, hooks, backend.get_module_map(), context)
         stages: dict[str, Any] = {}

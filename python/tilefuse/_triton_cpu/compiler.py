@@ -12,7 +12,7 @@ from typing import Any
 from triton.backends.compiler import BaseBackend, GPUTarget, Language
 
 from tilefuse._errors import UnsupportedError
-from tilefuse._triton_compat import frontend
+from tilefuse._triton_compat import backends, frontend
 
 
 @dataclasses.dataclass
@@ -74,12 +74,14 @@ def load(binary: bytes) -> Any:
     return _core.TritonKernel(ttir, contract, code, failures)
 
 
+@backends.concrete
 class CpuBackend(BaseBackend):  # type: ignore[misc]
     binary_ext = "o"
 
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
-        return bool(target.backend == frontend.CPU_TARGET.backend)
+        """Triton wants exactly one compiler for a target, so this one gives way to any other."""
+        return bool(target.backend == frontend.CPU_TARGET.backend) and not backends.obstacle()
 
     def hash(self) -> str:
         return _compiler_identity()

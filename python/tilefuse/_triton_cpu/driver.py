@@ -10,7 +10,8 @@ from typing import Any
 
 from triton.backends.driver import DriverBase
 
-from tilefuse._triton_compat import frontend
+from tilefuse._errors import UnsupportedError
+from tilefuse._triton_compat import backends, frontend
 from tilefuse._triton_cpu import compiler
 
 _chosen: ContextVar["CpuDriver | None"] = ContextVar("tilefuse_cpu_driver", default=None)
@@ -24,8 +25,9 @@ def cpu() -> Iterator[None]:
     """
     from tilefuse._triton_compat import patches
 
+    driver = CpuDriver()
     patches.let_context_choose_driver(_chosen)
-    token = _chosen.set(CpuDriver())
+    token = _chosen.set(driver)
     try:
         yield
     finally:
@@ -124,6 +126,7 @@ def _time_config(launch: Callable[[], Any], **options: Any) -> Any:
     return do_bench(launch, **options)
 
 
+@backends.concrete
 class CpuDriver(DriverBase):  # type: ignore[misc]
     utils = _Utilities()
     launcher_cls = staticmethod(_make_launcher)
@@ -133,18 +136,18 @@ class CpuDriver(DriverBase):  # type: ignore[misc]
         from tilefuse._versions import warn_if_unsupported
 
         warn_if_unsupported()
+        if obstacle := backends.obstacle():
+            raise UnsupportedError(obstacle)
+        backends.warn_if_another_is_hidden()
         patches.unload_kernels_on_their_own_device(_chosen)
         patches.tune_equal_configs_once(compiler.is_ignored)
 
     @classmethod
     def is_active(cls) -> bool:
         """Triton wants exactly one active driver, so this one gives way to any other."""
-        from triton.backends import backends
-
         if os.environ.get("TRITON_DEFAULT_BACKEND") == "cpu" and frontend.CAN_SELECT_BACKEND:
             return True
-        others = (backend.driver for backend in backends.values() if backend.driver is not cls)
-        return not any(other.is_active() for other in others)
+        return not backends.other_driver_is_active()
 
     def get_current_target(self) -> Any:
         return frontend.CPU_TARGET

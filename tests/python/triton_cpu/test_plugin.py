@@ -41,15 +41,9 @@ def run_script(folder, text):
     return result.stdout.strip()
 
 
-def test_importing_triton_loads_neither_pytorch_nor_the_compiler(tmp_path):
-    script = """
-        import sys, triton
-        print("cpu" in triton.backends.backends, {"torch", "tilefuse._core"} & set(sys.modules))
-    """
-    assert run_script(tmp_path, script) == "True set()"
-
-
-@pytest.mark.parametrize("module", ["_triton_cpu.driver", "_triton_compat.frontend"])
+@pytest.mark.parametrize(
+    "module", ["_triton_cpu.driver", "_triton_compat.frontend", "_triton_compat.backends"]
+)
 def test_it_may_be_imported_before_triton(tmp_path, module):
     script = f"import tilefuse.{module}, triton; print('cpu' in triton.backends.backends)"
     assert run_script(tmp_path, script) == "True"

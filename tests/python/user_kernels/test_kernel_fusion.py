@@ -9,7 +9,7 @@ from launching import BLOCKS, add, add_kernel, affine, assert_as_eager, compiled
 from torch.testing import assert_close
 
 import tilefuse
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 
 
 @triton.jit

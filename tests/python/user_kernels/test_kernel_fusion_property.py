@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from launching import assert_as_eager, compiled
 
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 
 PROGRAMS = int(os.environ.get("TILEFUSE_TEST_FUSION_PROGRAMS", "12"))
 BATCH = 4

@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from tilefuse import _core
-from tilefuse._triton_compat import cubin, kernels
+from tilefuse._triton_compat import cubin, kernels, variants
 
 
 @triton.jit
@@ -17,20 +17,20 @@ def copy_block(source, target, skipped, counts):
 
 
 def descriptor():
-    address = kernels.Address(torch.bfloat16, aligned=True)
+    address = variants.Address(torch.bfloat16, aligned=True)
     return kernels.TensorDescriptor(address, [64, 64], [64, 1], [16, 64])
 
 
 @pytest.mark.parametrize(("architecture", "maps"), [(80, 0), (90, 2)])
 def test_descriptors_have_the_parameters_that_triton_compiles(architecture, maps):
     target = GPUTarget("cuda", architecture, 32)
-    counts = kernels.Address(torch.int32, aligned=False)
+    counts = variants.Address(torch.int32, aligned=False)
     arguments = {"source": descriptor(), "target": descriptor(), "skipped": 1, "counts": counts}
-    variant = kernels.specialize(copy_block, arguments, {"num_warps": 2}, target)
+    variant = variants.specialize(copy_block, arguments, {"num_warps": 2}, target)
     names = [
         name
         for name, kind in variant.signature.items()
-        for _ in kernels.parameters(kind, arguments[name], target)
+        for _ in variants.parameters(kind, arguments[name], target)
     ]
 
     effects = _core.kernel_effects(variant.ttir)

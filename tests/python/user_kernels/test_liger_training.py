@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama
 
-from tilefuse._report import recording
+from tilefuse._inspect.recording import recording
 
 
 def train(model, run, batches):
