@@ -22,10 +22,7 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
-find_package(Threads REQUIRED)
-if(NOT TILEFUSE_RUNTIME_ONLY)
-  include(cmake/LLVM.cmake)
-endif()
+include(cmake/Dependencies.cmake)
 if(TILEFUSE_FUZZERS)
   add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
@@ -79,7 +76,6 @@ if(cpu_sources)
 endif()
 
 if(TILEFUSE_PYTHON)
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
@@ -109,7 +105,6 @@ endif()
 
 if(TILEFUSE_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
   # The interpreter of the tile IR that tests compare generated code with.
   file(GLOB oracle_sources CONFIGURE_DEPENDS tests/cpp/oracle/*.cpp)
   add_library(tile_oracle STATIC ${oracle_sources})

@@ -1,7 +1,6 @@
 # libtilefuse_runtime, tilefuse-run, and the CMake package that finds the library.
 
 include(CMakePackageConfigHelpers)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(tilefuse_runtime SHARED src/deploy/c_api.cpp)
 target_include_directories(tilefuse_runtime

@@ -1,15 +1,4 @@
-# Finds LLVM 19 or newer and defines tilefuse_llvm: its headers and static libraries.
-
-find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config)
-if(LLVM_CONFIG)
-  execute_process(COMMAND ${LLVM_CONFIG} --cmakedir
-                  OUTPUT_VARIABLE llvm_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
-endif()
-find_package(LLVM CONFIG QUIET HINTS ${llvm_hint})
-if(NOT LLVM_FOUND OR LLVM_VERSION_MAJOR LESS 19)
-  message(FATAL_ERROR "Tilefuse needs LLVM 19 or newer. On Debian or Ubuntu:\n"
-                      "  sudo apt-get install llvm-19-dev libzstd-dev zlib1g-dev")
-endif()
+# Defines tilefuse_llvm: the headers and static libraries of the LLVM that was found.
 
 llvm_map_components_to_libnames(llvm_libraries
   core scalaropts transformutils x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)

@@ -15,6 +15,7 @@ NATIVE = (
     "*.data/scripts/tilefuse-run",
 )
 FOR_C = ("tilefuse/include/tilefuse/runtime.h", "tilefuse/lib/cmake/Tilefuse/TilefuseConfig.cmake")
+TYPES = ("tilefuse/py.typed", "tilefuse/_core.pyi")
 ALWAYS_THERE = re.compile(r"(lib(c|m|dl|rt|pthread|z|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so\.\d+")
 
 
@@ -32,7 +33,7 @@ def main(wheel: Path) -> None:
     size = wheel.stat().st_size
     faults = [f"it is larger than {LARGEST >> 20} MiB"] if size > LARGEST else []
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as folder:
-        for pattern in (*NATIVE, *FOR_C):
+        for pattern in (*NATIVE, *FOR_C, *TYPES):
             if len(found := fnmatch.filter(archive.namelist(), pattern)) != 1:
                 faults.append(f"it should hold one {pattern}, but holds {found}")
         for name in (name for each in NATIVE for name in fnmatch.filter(archive.namelist(), each)):
