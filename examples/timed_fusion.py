@@ -27,7 +27,10 @@ def main() -> None:
     device, dtype, size = ("cuda", torch.float16, 4096) if on_gpu else ("cpu", torch.float32, 1024)
     a, b = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(2))
     print(tilefuse.explain(sine_into_matmul, a, b))
-    for columns, count in [(4096, 8), (16384, 6)] if on_gpu else []:
+    if not on_gpu:
+        print("Skipped the kernels that spill registers: they need an NVIDIA GPU.")
+        return
+    for columns, count in [(4096, 8), (16384, 6)]:
         rows = [torch.randn(2**25 // columns, columns, device=device) for _ in range(count)]
         print(tilefuse.explain(orthogonalize, *rows, dynamic=False))
 

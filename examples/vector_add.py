@@ -22,3 +22,10 @@ def add(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     n = out.numel()
     add_kernel[lambda meta: (triton.cdiv(n, meta["BLOCK_SIZE"]),)](x, y, out, n)
     return out
+
+
+if __name__ == "__main__":
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    x, y = torch.randn(2, 100_000, device=device)
+    torch.testing.assert_close(torch.compile(add, backend="tilefuse")(x, y), x + y)
+    print(f"The kernel matches eager on {device}.")
