@@ -232,7 +232,7 @@ Val Builder::reduce(ScalarOp op, const Val& x, const std::vector<int>& axes) {
 
 Val Builder::scan(ScalarOp op, const Val& x, int axis) {
   TF_CHECK(x.dtype() == math_type(x.dtype()), x.dtype());
-  if (x.rank() == 0 || x.size(axis) == 1) return x;
+  if (x.rank() == 0 || x.size(axis) == 1 || x.layout().is_empty()) return x;
   const std::vector<Access> operands{{x, sym::indices(x.sizes())}};
   return add_loop(Scan{op, axis}, x.sizes(), operands, result_like(operands, x.dtype(), x.sizes()));
 }

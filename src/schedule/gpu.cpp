@@ -84,7 +84,7 @@ class GpuEmitter : public Emitter {
       const Axis& axis = nest().axes[k];
       // A held row of no elements has no loop to skip, so it needs its mask too.
       const bool full = sym::mod(axis.extent, tiling_.blocks[k]) == 0 &&
-                        (!axis.reduced || tiling_.looped || axis.extent.constant());
+                        (!axis.reduced || tiling_.looped || axis.extent.range().lo > 0);
       if (full || std::ranges::count(axes, axis.id) == 0) continue;
       const Value position = index(axis.index());
       mask = both(mask, b().compare(tile::IntPredicate::Slt, position, index(axis.extent)));

@@ -268,6 +268,8 @@ def check(seed, device="cpu", backend="tilefuse", quick=False):
         try:
             program.compare(ours, program.calls, quick)
         except Exception as error:
+            if device != "cpu":
+                torch.cuda.synchronize()  # After a fault everything fails, which is no excuse.
             try:
                 # It is known to be wrong when inputs begin to overlap, which is no excuse.
                 program.compare(peer, [call for call in program.calls if call[1] is None], quick)
@@ -299,6 +301,8 @@ def main():
         except Exception as error:
             counts["wrong"] += 1
             print(str(error)[:600], *getattr(error, "__notes__", [seed]), sep="\n", flush=True)
+            if isinstance(error, torch.AcceleratorError):
+                break
         if (seed + 1) % 100 == 0:
             print(f"up to seed {seed}: {counts}", file=sys.stderr, flush=True)
     gc.unfreeze()

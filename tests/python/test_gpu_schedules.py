@@ -54,6 +54,10 @@ def test_a_long_softmax_reads_twice_and_a_long_variance_once(kernels):
     assert loops(kernels(lambda x: x.var(-1), x[6:], dynamic=True)) == 1
 
 
+def test_scan_of_no_elements_touches_no_memory(kernels):
+    assert kernels(lambda x: (x.cumsum(0), (x > 0).cumprod(0)), torch.empty(0, 60)) == []
+
+
 def test_cross_entropy_reads_its_logits_once(kernels):
     x, targets = torch.randn(8, 9001), torch.randint(9001, (8,))
     texts = kernels(F.cross_entropy, x, targets, dynamic=True)

@@ -188,6 +188,6 @@ def test_last_write_to_an_axis_of_one_element_wins(columns):
     assert all(torch.equal(compiled(*arguments), values[-1:]) for _ in range(30))
 
 
-def test_count_of_differences_keeps_nan(device):
+def test_count_of_differences_with_nan(device):
     x = torch.tensor([[1, math.nan], [1, 2], [0.5, 2]], device=device)
     assert_close(*run_both(lambda x: (torch.cdist(x, x, 0), torch.pdist(x, 0)), x), equal_nan=True)

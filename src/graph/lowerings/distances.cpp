@@ -31,9 +31,9 @@ Val gradient(const Val& a, const Val& b, const Val& grads, const Val& distances,
   return squeeze(sum(term, {term.rank() - 2}), {term.rank() - 2});
 }
 
-// Unlike a norm's count of what is not zero, this one keeps NaN.
+// Unlike a norm's count of what is not zero, eager's on a CPU keeps NaN.
 Val length(const Val& d, double p) {
-  if (p != 0) return norm(d, p, {d.rank() - 1});
+  if (p != 0 || !d.device().is_cpu()) return norm(d, p, {d.rank() - 1});
   return sum(minimum(apply(ScalarOp::Ceil, {abs(d)}), 1), {d.rank() - 1});
 }
 
