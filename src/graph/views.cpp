@@ -6,6 +6,13 @@
 
 namespace tilefuse::graph {
 
+namespace {
+
+// A guard can hold a size such as `n // 2` to 1 without its spelling showing that.
+bool may_be_one(const Expr& size) { return size.range().lo <= 1 && size.range().hi >= 1; }
+
+}  // namespace
+
 Exprs broadcast_sizes(const Exprs& a, const Exprs& b) {
   const bool longer = a.size() >= b.size();
   Exprs sizes = longer ? a : b;
@@ -14,7 +21,12 @@ Exprs broadcast_sizes(const Exprs& a, const Exprs& b) {
   for (size_t i = 0; i < other.size(); ++i) {
     // PyTorch has checked that sizes other than 1 are equal, however they are spelled.
     Expr& size = sizes[skipped + i];
-    if (size == 1 || (other[i] != 1 && other[i].size() < size.size())) size = other[i];
+    if (size == other[i] || other[i] == 1) continue;
+    if (size != 1 && may_be_one(size) && may_be_one(other[i])) {
+      size = sym::select(sym::equal(size, 1), other[i], size);
+    } else if (may_be_one(size) || (!may_be_one(other[i]) && other[i].size() < size.size())) {
+      size = other[i];
+    }
   }
   return sizes;
 }
@@ -30,7 +42,10 @@ Val expand(const Val& x, const Exprs& sizes) {
     const Expr& to = sizes[added + i];
     TF_CHECK(from == 1 || from == to || !from.constant() || !to.constant(), x.layout(), " to [",
              join(sizes), ']');
-    if (from != 1) result.view.layout.strides[added + i] = x.layout().strides[i];
+    const Expr moves = from == 1                         ? 0
+                       : from == to || !may_be_one(from) ? 1
+                                                         : 1 - sym::equal(from, 1);
+    result.view.layout.strides[added + i] = x.layout().strides[i] * moves;
   }
   return result;
 }

@@ -270,6 +270,8 @@ def check(seed, device="cpu", backend="tilefuse", quick=False):
         except Exception as error:
             if device != "cpu":
                 torch.cuda.synchronize()  # After a fault everything fails, which is no excuse.
+            if quick and "but the graph expects" in str(error):
+                return check(seed, device, backend)  # Quick tracing lacks some guards on sizes.
             try:
                 # It is known to be wrong when inputs begin to overlap, which is no excuse.
                 program.compare(peer, [call for call in program.calls if call[1] is None], quick)

@@ -191,3 +191,32 @@ def test_last_write_to_an_axis_of_one_element_wins(columns):
 def test_count_of_differences_with_nan(device):
     x = torch.tensor([[1, math.nan], [1, 2], [0.5, 2]], device=device)
     assert_close(*run_both(lambda x: (torch.cdist(x, x, 0), torch.pdist(x, 0)), x), equal_nan=True)
+
+
+def assigned_under_a_mask(x, one):
+    y = x.detach().clone()
+    y[x[:, 0] == x[:, 0]] = one.detach()
+    return y * x
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, one: one * x,
+        lambda x, one: torch.where(x > 0, x, one),
+        lambda x, one: one * x[:, 2:],
+        lambda x, one: torch.addmm(one, x, x.t() @ x),
+        lambda x, one: x.gather(1, one.long().abs().clamp(max=1)) * x,
+        assigned_under_a_mask,
+    ],
+)
+def test_dynamic_size_that_is_one_broadcasts(fn, device):
+    def sliced(x):
+        return fn(x, x[:, 1::3])
+
+    compiled = torch.compile(sliced, backend="tilefuse", dynamic=True)
+    for columns in (3, 4):
+        x = torch.randn(5, columns, device=device, requires_grad=True)
+        got, expected = compiled(x), sliced(x)
+        assert_close(got, expected)
+        assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (got, expected)))

@@ -179,7 +179,7 @@ Val MaskIndex::write(const Val& x, Val values, bool accumulates) const {
                                [&](Exprs i, const Exprs& found) {
                                  i.erase(i.begin() + axis + 1, i.begin() + axis + mask.rank());
                                  for (int k = 0; k < rank; ++k)
-                                   i[k] = source.size(k) == 1 ? 0 : i[k];
+                                   i[k] *= sym::less(1, source.size(k));
                                  return with(i, axis, found[0]);
                                });
   }
