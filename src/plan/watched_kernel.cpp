@@ -180,13 +180,17 @@ class WatchedSource final : public graph::KernelSource {
       if (!op.attrs.has(kWatched)) return std::nullopt;
       const int64_t param = op.attrs.integer(kWatched);
       op.attrs.erase(kWatched);
-      const schedule::Stored stored{
-          op.operands[0], op.operands[1], op.operands.size() > 2 ? op.operands[2] : Value{},
-          [&](Builder& at) { return offsets_from(at, function.params()[param], op.operands[0]); },
-          [&](Builder& at) { return Blame(at, definitions, file).of(op.operands[1]); }};
       constexpr int64_t kWords = sizeof(Finding) / sizeof(int64_t);
       const Value start = b.integer(Scalar::I32, kWords * positions_.at(params[param].argument));
-      schedule::watch_store(b, stored, b.add_ptr(findings, start), ignores_infinity_);
+      const schedule::Stored stored{
+          op.operands[0],
+          op.operands[1],
+          op.operands.size() > 2 ? op.operands[2] : Value{},
+          b.add_ptr(findings, start),
+          ignores_infinity_,
+          [&](Builder& at) { return offsets_from(at, function.params()[param], op.operands[0]); },
+          [&](Builder& at) { return Blame(at, definitions, file).of(op.operands[1]); }};
+      schedule::watch_stores(b, {&stored, 1});
       return std::nullopt;
     });
   }

@@ -1,9 +1,9 @@
 #include "schedule/emitter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/findings.h"
-#include "schedule/non_finite.h"
 #include "schedule/scalar_ops.h"
 #include "support/overloaded.h"
 #include "symbolic/analysis.h"
@@ -49,7 +49,9 @@ Emitter::Emitter(const graph::Graph& graph, const fusion::Nest& nest, tile::Buil
 void Emitter::nested(tile::Builder& builder, const std::function<void()>& body) {
   Scope outer = scope_;
   scope_.builder = &builder;
+  scope_.watches.clear();
   body();
+  emit_held_watches();
   scope_ = std::move(outer);
 }
 
@@ -150,15 +152,22 @@ void Emitter::store(int i, const fusion::Store& op) {
 }
 
 void Emitter::watch(const fusion::Store& op, Stored stored) {
-  stored.offsets = [&](tile::Builder& inner) {
+  stored.offsets = [this, &op](tile::Builder& inner) {
     Value offsets;
     nested(inner, [&] { offsets = resize(index(op.offset), Scalar::I64); });
     return offsets;
   };
   const int64_t bytes = op.watch->position * int64_t{sizeof(runtime::Finding)};
-  const Value finding = parameter({Argument::Kind::Pointer, op.watch->findings, bytes},
-                                  tile::pointer_to(Scalar::I64));
-  watch_store(b(), stored, finding, op.watch->ignores_infinity);
+  stored.finding = parameter({Argument::Kind::Pointer, op.watch->findings, bytes},
+                             tile::pointer_to(Scalar::I64));
+  stored.ignores_infinity = op.watch->ignores_infinity;
+  scope_.watches.push_back(std::move(stored));
+  if (!holds_watches_) emit_held_watches();
+}
+
+void Emitter::emit_held_watches() {
+  const std::vector<Stored> held = std::exchange(scope_.watches, {});
+  watch_stores(b(), held);
 }
 
 void Emitter::combine_into(Value to, Value terms, Value mask, ScalarOp op, DType dtype) {

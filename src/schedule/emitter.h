@@ -6,13 +6,12 @@
 #include <vector>
 
 #include "fusion/nest.h"
+#include "schedule/non_finite.h"
 #include "schedule/schedule.h"
 #include "support/error.h"
 #include "tile/builder.h"
 
 namespace tilefuse::schedule {
-
-struct Stored;
 
 /// Writes a Nest's statements as tile ops, each when it is first asked for. A schedule derives from
 /// this, gives the indices their values, and says how memory is reached and how tiles are folded.
@@ -44,6 +43,11 @@ class Emitter {
   /// Runs `body` with ops going to `builder`, and then forgets the values that it made.
   void nested(tile::Builder& builder, const std::function<void()>& body);
 
+  /// From now on, the NaN checks of a scope wait for its end, and are made together.
+  void hold_watches() { holds_watches_ = true; }
+  /// Ends the outermost scope. `nested` does this for the others.
+  void emit_held_watches();
+
   tile::Value value(int statement);
   tile::Value pointer(graph::TensorId tensor, DType dtype, const sym::Expr& offset);
   tile::Value index(const sym::Expr& expr) { return integer(expr, /*as_data=*/false); }
@@ -65,6 +69,7 @@ class Emitter {
     std::unordered_map<sym::Expr, tile::Value> sizes;
     std::unordered_map<sym::Expr, tile::Value> data;
     std::unordered_map<sym::Expr, tile::Value> truths;
+    std::vector<Stored> watches;
   };
 
   tile::Value parameter(const Argument& argument, const tile::Type& type);
@@ -93,6 +98,7 @@ class Emitter {
   std::vector<Argument> arguments_;
   std::vector<tile::Value> parameters_;
   Scope scope_;
+  bool holds_watches_ = false;
 };
 
 }  // namespace tilefuse::schedule

@@ -33,6 +33,7 @@ class GpuEmitter : public Emitter {
         })) {}
 
   std::vector<Argument> run() {
+    hold_watches();
     if (nest().band != 0) {
       run_band();
     } else if (tiling_.looped) {
@@ -42,6 +43,7 @@ class GpuEmitter : public Emitter {
       place_program();
       for (int i = 0; i < nest().body.size(); ++i) emit_in_order(i);
     }
+    emit_held_watches();
     b().finish();
     return arguments();
   }

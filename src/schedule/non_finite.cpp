@@ -1,5 +1,6 @@
 #include "schedule/non_finite.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 
@@ -23,12 +24,22 @@ Value fold(Builder& b, OpKind op, Value x) {
   return x;
 }
 
-void record(Builder& b, const Stored& stored, Value found, Value finding) {
+Value search(Builder& b, const Stored& stored) {
+  // A value that is stored through many pointers counts once for each.
+  const Value everywhere = b.broadcast(b.integer(Scalar::I1, 1), b.type(stored.pointers).shape);
+  const Value found =
+      b.apply(OpKind::AndI, {is_non_finite(b, stored.values, stored.ignores_infinity), everywhere});
+  return stored.mask ? b.apply(OpKind::AndI, {found, stored.mask}) : found;
+}
+
+void record(Builder& b, const Stored& stored) {
+  // Searching again spares the usual path keeping a tile for this one.
+  const Value found = search(b, stored);
   // Folds the I64s `terms` where something was found, and then into a field of the finding.
   const auto update = [&](size_t field, OpKind op, Value terms) {
     const Value total = fold(b, op, b.select(found, terms, b.integer(Scalar::I64, 0)));
     const Value word = b.integer(Scalar::I32, static_cast<int64_t>(field / sizeof(int64_t)));
-    b.atomic(op == OpKind::AddI ? "add" : "max", b.add_ptr(finding, word), total);
+    b.atomic(op == OpKind::AddI ? "add" : "max", b.add_ptr(stored.finding, word), total);
   };
   update(offsetof(Finding, count), OpKind::AddI, b.integer(Scalar::I64, 1));
   const Value is_nan = is_non_finite(b, stored.values, /*ignores_infinity=*/true);
@@ -53,19 +64,27 @@ Value is_non_finite(Builder& b, Value values, bool ignores_infinity) {
                    b.real(b.type(values).scalar, HUGE_VAL));
 }
 
-void watch_store(Builder& b, const Stored& stored, Value finding, bool ignores_infinity) {
-  const auto search = [&](Builder& at) {
-    // A value that is stored through many pointers counts once for each.
-    const Value everywhere =
-        at.broadcast(at.integer(Scalar::I1, 1), at.type(stored.pointers).shape);
-    const Value found =
-        at.apply(OpKind::AndI, {is_non_finite(at, stored.values, ignores_infinity), everywhere});
-    return stored.mask ? at.apply(OpKind::AndI, {found, stored.mask}) : found;
-  };
-  const Value any = fold(b, OpKind::MaxSI, b.convert(OpKind::ExtUI, search(b), Scalar::I32));
+void watch_stores(Builder& b, std::span<const Stored> stores) {
+  if (stores.empty()) return;
+  // On a GPU each reduction makes all warps wait for each other, so tiles are merged first.
+  Values merged;
+  for (const Stored& stored : stores) {
+    const Value found = search(b, stored);
+    const auto alike =
+        std::ranges::find_if(merged, [&](Value other) { return b.type(other) == b.type(found); });
+    if (alike == merged.end()) {
+      merged.push_back(found);
+    } else {
+      *alike = b.apply(OpKind::OrI, {*alike, found});
+    }
+  }
+  Value any = b.integer(Scalar::I32, 0);
+  for (const Value found : merged) {
+    any = b.apply(OpKind::OrI,
+                  {any, fold(b, OpKind::MaxSI, b.convert(OpKind::ExtUI, found, Scalar::I32))});
+  }
   const auto report = [&](Builder& inner, const Values&) {
-    // Searching again spares the usual path keeping a tile for this one.
-    record(inner, stored, search(inner), finding);
+    for (const Stored& stored : stores) record(inner, stored);
     return Values{};
   };
   b.branch(b.compare(tile::IntPredicate::Sgt, any, b.integer(Scalar::I32, 0)), report, {});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "tile/builder.h"
 
@@ -14,7 +15,9 @@ bool can_watch(tile::Scalar scalar);
 struct Stored {
   tile::Value pointers;
   tile::Value values;
-  tile::Value mask;  ///< Null if all lanes are stored.
+  tile::Value mask;     ///< Null if all lanes are stored.
+  tile::Value finding;  ///< Points to the runtime::Finding that counts them.
+  bool ignores_infinity = false;
 
   // These are asked for only on the path that is taken when something is found.
   /// Of each pointer, in elements, as I64s.
@@ -23,10 +26,9 @@ struct Stored {
   std::function<tile::Value(tile::Builder&)> blame = {};
 };
 
-/// Adds the NaNs and infinities in `stored` to the runtime::Finding that `finding` points to. A
-/// tile with none costs a comparison for each value, and one reduction.
-void watch_store(tile::Builder& b, const Stored& stored, tile::Value finding,
-                 bool ignores_infinity);
+/// Adds the NaNs and infinities among each of these to its finding. If there are none, that costs a
+/// comparison for each value, and one reduction for each shape of tile.
+void watch_stores(tile::Builder& b, std::span<const Stored> stores);
 
 /// Which values are NaN, or which are either NaN or infinite.
 tile::Value is_non_finite(tile::Builder& b, tile::Value values, bool ignores_infinity);
