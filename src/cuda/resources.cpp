@@ -6,8 +6,9 @@
 #include <elf.h>
 
 #include <algorithm>
-#include <cstring>
 #include <string_view>
+
+#include "support/bytes.h"
 
 namespace tilefuse::cuda {
 namespace {
@@ -19,10 +20,9 @@ constexpr uint8_t kRegisters = 0x2f;
 
 template <typename T>
 T read(std::string_view bytes, size_t at) {
-  TF_CHECK(at <= bytes.size() && sizeof(T) <= bytes.size() - at, "a cubin is cut short");
-  T value;
-  std::memcpy(&value, bytes.data() + at, sizeof(T));
-  return value;
+  const std::optional<T> value = read_at<T>(bytes, at);
+  TF_CHECK(value.has_value(), "a cubin is cut short");
+  return *value;
 }
 
 std::string_view find_section(std::string_view cubin, std::string_view name) {

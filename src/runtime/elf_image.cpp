@@ -11,6 +11,7 @@
 #include <system_error>
 #include <vector>
 
+#include "support/bytes.h"
 #include "support/error.h"
 
 namespace tilefuse::runtime {
@@ -34,11 +35,10 @@ void require(bool condition, const char* what) {
 }
 
 template <typename T>
-T read_at(std::string_view bytes, uint64_t offset) {
-  require(offset <= bytes.size() && sizeof(T) <= bytes.size() - offset, "it is truncated");
-  T value;
-  std::memcpy(&value, bytes.data() + offset, sizeof(T));
-  return value;
+T read(std::string_view bytes, uint64_t offset) {
+  const std::optional<T> value = read_at<T>(bytes, offset);
+  require(value.has_value(), "it is truncated");
+  return *value;
 }
 
 template <typename T>
@@ -50,7 +50,7 @@ void write_at(std::byte* place, T value) {
 class ElfFile {
  public:
   explicit ElfFile(std::string_view bytes) : bytes_(bytes) {
-    const auto header = read_at<Elf64_Ehdr>(bytes, 0);
+    const auto header = read<Elf64_Ehdr>(bytes, 0);
     require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
                 header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_type == ET_REL,
             "it is not a 64-bit relocatable ELF object");
@@ -59,7 +59,7 @@ class ElfFile {
     }
     require(header.e_shoff <= bytes.size(), "it is truncated");
     for (size_t i = 0; i < header.e_shnum; ++i) {
-      sections_.push_back(read_at<Elf64_Shdr>(bytes, header.e_shoff + i * sizeof(Elf64_Shdr)));
+      sections_.push_back(read<Elf64_Shdr>(bytes, header.e_shoff + i * sizeof(Elf64_Shdr)));
     }
     for (const Elf64_Shdr& section : sections_) {
       if (section.sh_type != SHT_SYMTAB) continue;
@@ -84,7 +84,7 @@ class ElfFile {
     const std::string_view bytes = contents(section);
     std::vector<Entry> entries;
     for (size_t offset = 0; offset < bytes.size(); offset += sizeof(Entry)) {
-      entries.push_back(read_at<Entry>(bytes, offset));
+      entries.push_back(read<Entry>(bytes, offset));
     }
     return entries;
   }
