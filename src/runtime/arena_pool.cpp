@@ -1,16 +1,24 @@
 #include "runtime/arena_pool.h"
 
+#include "runtime/brief_lock.h"
 #include "runtime/huge_pages.h"
 
 namespace tilefuse::runtime {
 
 ArenaPool::Arena ArenaPool::take(int64_t bytes) {
   Arena arena;
+  Arena spare;  // Freed after the lock.
   {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(this);
     if (!free_.empty()) {
       arena = std::move(free_.back());
       free_.pop_back();
+    }
+    calls_with_spare_ = free_.empty() ? 0 : calls_with_spare_ + 1;
+    if (calls_with_spare_ == kPatience) {
+      calls_with_spare_ = 0;
+      spare = std::move(free_.front());
+      free_.erase(free_.begin());
     }
   }
   arena.oversized_uses = bytes < arena.bytes / 4 ? arena.oversized_uses + 1 : 0;
@@ -25,7 +33,7 @@ ArenaPool::Arena ArenaPool::take(int64_t bytes) {
 }
 
 void ArenaPool::give_back(Arena arena) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(this);
   free_.push_back(std::move(arena));
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <mutex>
 #include <vector>
 
 #include "runtime/host.h"
@@ -19,7 +18,8 @@ class ArenaPool {
     int oversized_uses = 0;  ///< How many calls in a row needed less than a quarter of it.
   };
 
-  /// After this many oversized uses, an arena is replaced by one that fits.
+  /// After this many oversized uses, an arena is replaced by one that fits. After as many calls
+  /// that had no use for it, it is freed.
   static constexpr int kPatience = 4096;
 
   explicit ArenaPool(Host& host) : host_(host) {}
@@ -29,8 +29,8 @@ class ArenaPool {
 
  private:
   Host& host_;
-  std::mutex mutex_;
   std::vector<Arena> free_;
+  int calls_with_spare_ = 0;  ///< How many calls in a row have left an arena unused.
 };
 
 }  // namespace tilefuse::runtime

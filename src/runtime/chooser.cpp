@@ -40,7 +40,7 @@ void open_ways(const Program& program, const ProgramFacts& facts, std::span<int6
   for (size_t i = 0; i < program.choices.size(); ++i) {
     const Choice& choice = program.choices[i];
     const int magnitude = magnitude_of(choice, facts, values);
-    const Decisions::Decision* decision = facts.decisions->find(i, magnitude);
+    const Decisions::Decision* decision = facts.decisions.find(i, magnitude);
     for (int way = 0; way < choice.ways.size(); ++way) {
       const bool is_open = magnitude == 0 ? way == 0 : decision == nullptr || decision->way == way;
       values[choice.ways[way].open] = is_open ? 1 : 0;
@@ -74,8 +74,8 @@ std::string_view Chooser::reason_for(int step) const {
   const auto choice = std::ranges::upper_bound(
       choices, step, {}, [](const Choice& each) { return each.ways.back().end; });
   if (choice == choices.end()) return {};
-  const Decision* decision = facts_.decisions->find(choice - choices.begin(),
-                                                    magnitude_of(*choice, facts_, frame_.values()));
+  const Decision* decision = facts_.decisions.find(choice - choices.begin(),
+                                                   magnitude_of(*choice, facts_, frame_.values()));
   if (decision == nullptr || begin_of(*choice, decision->way) != step) return {};
   return decision->reason;
 }
@@ -123,7 +123,7 @@ int Chooser::settle(size_t index) {
     if (!device.is_cpu() && frame_.stream(device).capturing()) return ways.front();
     decision = time_ways(choice, ways, magnitude);
   }
-  return facts_.decisions->make(index, magnitude, std::move(decision)).way;
+  return facts_.decisions.make(index, magnitude, std::move(decision)).way;
 }
 
 Chooser::Decision Chooser::time_ways(const Choice& choice, const std::vector<int>& ways,

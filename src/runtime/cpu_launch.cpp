@@ -10,9 +10,12 @@
 #include <limits>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <numeric>
 #include <optional>
 #include <thread>
+
+#include "runtime/host.h"
 
 namespace tilefuse::runtime {
 namespace {
@@ -33,8 +36,13 @@ class Scratch {
  public:
   void* arena(int64_t bytes) { return arena_.reserve(bytes); }
 
-  void* slot(int64_t number, int64_t bytes) {
-    if (number >= std::ssize(slots_)) slots_.resize(number + 1);
+  /// Generated code calls it, and no exception can pass through that.
+  void* slot(int64_t number, int64_t bytes) noexcept {
+    try {
+      if (number >= std::ssize(slots_)) slots_.resize(number + 1);
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
     return slots_[number].reserve(bytes);
   }
 
@@ -154,9 +162,9 @@ class DeadlockWatch {
   Clock::time_point since_;
 };
 
-class Launcher {
+class GridRun {
  public:
-  Launcher(const CpuEntry& kernel, const CpuLaunch& launch, int64_t programs, int64_t workers)
+  GridRun(const CpuEntry& kernel, const CpuLaunch& launch, int64_t programs, int64_t workers)
       : kernel_(kernel),
         launch_(launch),
         programs_(programs),
@@ -168,7 +176,7 @@ class Launcher {
         stride_(kernel.info.checks_bounds != 0 && kernel.info.may_wait == 0
                     ? shuffling_stride(programs)
                     : 1),
-        shares_(kernel.info.may_wait != 0 ? 1 : workers) {
+        shares_(room_for(kernel.info.may_wait != 0 ? 1 : workers)) {
     const int64_t each = (programs + std::ssize(shares_) - 1) / std::ssize(shares_);
     for (int64_t i = 0; i < std::ssize(shares_); ++i) {
       shares_[i].next = i * each;
@@ -208,7 +216,7 @@ class Launcher {
   void report() const {
     if (!failure_) return;
     const auto& [number, frame] = *failure_;
-    if (number == kNoMemory) fail(ErrorKind::Runtime, "out of memory for a CPU kernel's scratch");
+    if (number == kNoMemory) throw OutOfMemory("out of memory for a CPU kernel's scratch");
     TF_CHECK(number >= 0 && number < std::ssize(kernel_.failures));
     const auto& [kind, message] = kernel_.failures[number];
     if (frame.failed_program < 0) fail(kind, message);
@@ -225,10 +233,16 @@ class Launcher {
 
   struct Worker {
     Frame frame;  ///< First, so that generated code's pointer to it leads back here.
-    Launcher* launcher;
+    GridRun* run;
     Scratch* scratch;
     DeadlockWatch::Waiter waiter = {};
   };
+
+  std::span<Share> room_for(int64_t shares) {
+    if (shares <= std::ssize(few_shares_)) return std::span(few_shares_).first(shares);
+    many_shares_ = std::vector<Share>(shares);
+    return many_shares_;
+  }
 
   /// Stepping by this visits every program once, and neighbours far apart in time.
   static int64_t shuffling_stride(int64_t programs) {
@@ -266,8 +280,8 @@ class Launcher {
   static int64_t wait(Frame* frame, int64_t earlier_calls) {
     Worker& worker = *reinterpret_cast<Worker*>(frame);
     std::this_thread::yield();
-    return worker.launcher->failed_.load() ||
-           worker.launcher->watch_.is_stuck(worker.waiter, earlier_calls == 0);
+    return worker.run->failed_.load() ||
+           worker.run->watch_.is_stuck(worker.waiter, earlier_calls == 0);
   }
 
   const CpuEntry& kernel_;
@@ -276,7 +290,9 @@ class Launcher {
   const int64_t workers_;
   const int64_t piece_;
   const int64_t stride_;
-  std::vector<Share> shares_;
+  std::array<Share, 8> few_shares_;  ///< So that a small launch allocates nothing.
+  std::vector<Share> many_shares_;
+  std::span<Share> shares_;
   DeadlockWatch watch_;
   std::atomic<bool> failed_ = false;
   std::optional<std::pair<int64_t, Frame>> failure_;
@@ -306,16 +322,16 @@ void run_programs(const CpuEntry& kernel, const CpuLaunch& launch, Threads& thre
   auto workers = static_cast<int64_t>(std::clamp(wanted, 1.0, static_cast<double>(programs)));
   if (workers > 1) workers = std::min<int64_t>(workers, threads.count());
 
-  Launcher launcher(kernel, launch, programs, workers);
+  GridRun run(kernel, launch, programs, workers);
   if (workers == 1) {
-    launcher.work(0);
+    run.work(0);
   } else {
     threads.parallel_for(
         workers,
-        [](int64_t first, int64_t, void* context) { static_cast<Launcher*>(context)->work(first); },
-        &launcher);
+        [](int64_t first, int64_t, void* context) { static_cast<GridRun*>(context)->work(first); },
+        &run);
   }
-  launcher.report();
+  run.report();
 }
 
 }  // namespace tilefuse::runtime

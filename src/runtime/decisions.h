@@ -2,8 +2,9 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
+
+#include "runtime/brief_lock.h"
 
 namespace tilefuse::runtime {
 
@@ -17,19 +18,18 @@ class Decisions {
 
   /// Null if there is none yet. A decision never moves or changes.
   const Decision* find(size_t choice, int magnitude) const {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(this);
     const auto found = made_.find({choice, magnitude});
     return found == made_.end() ? nullptr : &found->second;
   }
 
   /// Gives the decision that holds, which is another thread's if that came first.
   const Decision& make(size_t choice, int magnitude, Decision&& decision) {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(this);
     return made_.try_emplace({choice, magnitude}, std::move(decision)).first->second;
   }
 
  private:
-  mutable std::mutex mutex_;
   std::map<std::pair<size_t, int>, Decision> made_;
 };
 

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "runtime/decisions.h"
+#include "runtime/memo.h"
 #include "runtime/program.h"
-#include "runtime/tiling_memo.h"
 
 namespace tilefuse::runtime {
 
@@ -43,8 +42,10 @@ struct ProgramFacts {
   bool has_cuda_matmul = false;
   bool has_library_call = false;
 
-  std::shared_ptr<TilingMemo> tilings = std::make_shared<TilingMemo>();
-  std::shared_ptr<Decisions> decisions = std::make_shared<Decisions>();
+  // What calls find out.
+  /// Whether a TilingCheck is exact, by the values of its inputs and then its position.
+  mutable Memo<std::vector<int64_t>, bool> tilings;
+  mutable Decisions decisions;
 };
 
 }  // namespace tilefuse::runtime

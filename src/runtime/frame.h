@@ -22,6 +22,7 @@ class Frame {
     VariantKey key;
     std::vector<uint64_t> words;
     std::vector<void*> pointers;
+    std::vector<int64_t> memo_key;
   };
 
   Frame(const Program& program, const ProgramFacts& facts, Host& host, ArenaPool& pool);

@@ -138,6 +138,17 @@ class Frame::Binder {
     frame_.values_[slot] = sym::evaluate(step.fn, frame_.values_[step.a], frame_.values_[step.b]);
   }
 
+  bool is_exact(size_t position) {
+    const TilingCheck& check = frame_.program_.tilings[position];
+    std::vector<int64_t>& key = frame_.launch_scratch_.memo_key;
+    key.resize(check.inputs.size() + 1);
+    std::ranges::transform(check.inputs, key.begin(), [&](Slot slot) { return frame_[slot]; });
+    key.back() = static_cast<int64_t>(position);
+    if (const std::optional<bool> known = frame_.facts_.tilings.find(key)) return *known;
+    return frame_.facts_.tilings.add(
+        key, sym::is_exact(check.tiling, std::span(key).first(check.inputs.size())));
+  }
+
   void evaluate_at_entry() {
     const auto evaluate = [&] {
       for (const Slot slot : frame_.facts_.computed) compute(slot);
@@ -147,8 +158,7 @@ class Frame::Binder {
 
     const Program& program = frame_.program_;
     for (size_t i = 0; i < program.tilings.size(); ++i) {
-      const bool exact = frame_.facts_.tilings->is_exact(program, i, frame_.values_);
-      frame_.values_[program.tilings[i].symbol] = exact ? 1 : 0;
+      frame_.values_[program.tilings[i].symbol] = is_exact(i) ? 1 : 0;
     }
     if (!program.tilings.empty()) evaluate();
     if (program.choices.empty()) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/brief_lock.h"
 #include "runtime/tuning.h"
 #include "runtime/tuning_cache.h"
 
@@ -40,7 +41,7 @@ KernelTable::KernelTable(const Program& program, std::shared_ptr<Specializer> sp
 
 std::optional<const LoadedKernel*> KernelTable::find_added(int step, int config,
                                                            const VariantKey& key) {
-  const std::lock_guard lock(added_mutex_);
+  const BriefLock lock(this);
   const auto found = added_.find(std::tie(step, config, key));
   if (found == added_.end()) return std::nullopt;
   return found->second.get();
@@ -71,7 +72,7 @@ const LoadedKernel* KernelTable::find(int step, int config, const VariantKey& ke
     const Device device = std::get<Launch>(program_.steps[step].action).device;
     loaded = std::make_unique<const LoadedKernel>(std::move(*kernel), device);
   }
-  const std::lock_guard lock(added_mutex_);
+  const BriefLock lock(this);
   return added_.emplace(Place{step, config, key}, std::move(loaded)).first->second.get();
 }
 
@@ -133,21 +134,16 @@ void Launcher::launch(int config, Frame& frame) {
 }
 
 int Launcher::choose_config(Frame& frame) {
-  std::vector<int64_t> key;
-  key.reserve(launch_.tuning.key.size());
+  std::vector<int64_t>& key = frame.launch_scratch().memo_key;
+  key.clear();
+  key.reserve(launch_.tuning.key.size() + launch_.configs.size());
   for (const Slot slot : launch_.tuning.key) key.push_back(frame[slot]);
   for (const Config& config : launch_.configs) {
     if (config.enabled) key.push_back(frame[*config.enabled]);
   }
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = tuned_.find(key); found != tuned_.end()) return found->second;
-  }
+  if (const std::optional<int> tuned = tuned_.find(key)) return *tuned;
 
-  const auto settle = [&](int config) {
-    const std::lock_guard lock(mutex_);
-    return tuned_.emplace(std::move(key), config).first->second;
-  };
+  const auto settle = [&](int config) { return tuned_.add(key, config); };
   const std::string& identity = launch_.tuning.identity;
   TuningCache* cache = identity.empty() ? nullptr : kernels_.tuning_cache();
   if (const auto known = cache != nullptr ? cache->recall(identity, key) : std::nullopt) {

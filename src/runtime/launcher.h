@@ -8,6 +8,7 @@
 
 #include "runtime/frame.h"
 #include "runtime/loaded_kernel.h"
+#include "runtime/memo.h"
 
 namespace tilefuse::runtime {
 
@@ -36,7 +37,6 @@ class KernelTable {
   std::shared_ptr<Specializer> specializer_;
   std::mutex specializer_mutex_;
   std::map<Place, std::unique_ptr<const LoadedKernel>, std::less<>> added_;
-  std::mutex added_mutex_;
 };
 
 /// Runs one Launch step, and remembers what its tuning found. Many threads may use it at once.
@@ -63,8 +63,7 @@ class Launcher {
   const Launch& launch_;
   KernelTable& kernels_;
 
-  std::mutex mutex_;
-  std::map<std::vector<int64_t>, int> tuned_;
+  Memo<std::vector<int64_t>, int> tuned_;
 };
 
 }  // namespace tilefuse::runtime

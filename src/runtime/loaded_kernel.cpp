@@ -31,6 +31,7 @@ void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t
                           int64_t work, Frame& frame) const {
   std::vector<uint64_t>& words = frame.launch_scratch().words;
   words.clear();
+  words.reserve(kernel_.params.size() + 2);
   for (const Param& param : kernel_.params) {
     words.push_back(encode_param(param.type, arguments[param.argument]));
   }
@@ -47,6 +48,7 @@ void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t
 
   std::vector<void*>& pointers = frame.launch_scratch().pointers;
   pointers.clear();
+  pointers.reserve(words.size());
   for (uint64_t& word : words) pointers.push_back(&word);
   std::vector<TensorMap> maps;
   maps.reserve(code.tensor_maps.size());

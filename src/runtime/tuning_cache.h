@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "runtime/memo.h"
 #include "runtime/store.h"
 
 namespace tilefuse::runtime {
@@ -23,8 +22,7 @@ class TuningCache {
 
  private:
   std::shared_ptr<const Store> store_;
-  std::mutex mutex_;
-  std::map<std::string, int> known_;
+  Memo<std::string, int> known_;
 };
 
 }  // namespace tilefuse::runtime

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtime/brief_lock.h"
+
 namespace tilefuse::runtime {
 namespace {
 
@@ -64,18 +66,23 @@ WorkspacePlanner::WorkspacePlanner(const Program& program, const ProgramFacts& f
   key_slots_.erase(std::unique(key_slots_.begin(), key_slots_.end()), key_slots_.end());
 }
 
-std::shared_ptr<const WorkspacePlan> WorkspacePlanner::plan(std::span<const int64_t> values) {
+std::shared_ptr<const WorkspacePlan> WorkspacePlanner::recall(std::span<const int64_t> values) {
   const auto value_of = [&](Slot slot) { return values[slot]; };
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(this);
   const auto found = std::ranges::find_if(cache_, [&](const Entry& entry) {
     return std::ranges::equal(entry.key, key_slots_, {}, {}, value_of);
   });
-  if (found != cache_.end()) {
-    cache_.splice(cache_.begin(), cache_, found);
-    return found->plan;
-  }
+  if (found == cache_.end()) return nullptr;
+  cache_.splice(cache_.begin(), cache_, found);
+  return found->plan;
+}
+
+std::shared_ptr<const WorkspacePlan> WorkspacePlanner::plan(std::span<const int64_t> values) {
+  if (auto known = recall(values)) return known;
+  // Threads that miss together make equal plans, and the spare ones age out.
   Entry entry{.plan = std::make_shared<const WorkspacePlan>(pack(values))};
   for (const Slot slot : key_slots_) entry.key.push_back(values[slot]);
+  const BriefLock lock(this);
   if (cache_.size() == kCachedPlans) cache_.pop_back();
   return cache_.emplace_front(std::move(entry)).plan;
 }

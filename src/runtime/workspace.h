@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
@@ -47,6 +46,7 @@ class WorkspacePlanner {
     std::shared_ptr<const WorkspacePlan> plan;
   };
 
+  std::shared_ptr<const WorkspacePlan> recall(std::span<const int64_t> values);
   WorkspacePlan pack(std::span<const int64_t> values) const;
 
   const Program& program_;
@@ -54,7 +54,6 @@ class WorkspacePlanner {
   std::vector<std::vector<BufferId>> overlaps_;  ///< By buffer: those alive with it.
   std::vector<Slot> key_slots_;                  ///< The byte counts that can vary.
 
-  std::mutex mutex_;
   std::list<Entry> cache_;  ///< The most recently used comes first.
 };
 

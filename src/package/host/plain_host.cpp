@@ -7,6 +7,7 @@
 
 #include "package/host/strided_copy.h"
 #include "package/layout.h"
+#include "runtime/brief_lock.h"
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/blas_api.h"
 
@@ -224,7 +225,7 @@ std::vector<runtime::Value> PlainHost::call_library(const runtime::LibraryCall& 
   } else {
     std::array<uint64_t, 2> seed{};
     {
-      const std::lock_guard lock(mutex_);
+      const runtime::BriefLock lock(&random_);
       for (uint64_t& word : seed) word = random_() >> 1;
     }
     const int64_t size = std::ssize(seed);

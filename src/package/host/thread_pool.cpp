@@ -1,10 +1,12 @@
 #include "package/host/thread_pool.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <memory>
 #include <set>
 #include <string>
 
@@ -60,7 +62,7 @@ int available_cores() {
   return static_cast<int>(count);
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : process_(getpid()) {
   try {
     for (int piece = 1; piece < threads; ++piece) {
       Worker& worker = workers_.emplace_back();
@@ -76,6 +78,8 @@ ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
   for (Worker& worker : workers_) {
+    // After a fork the handle may name a new thread, and can be neither joined nor detached.
+    if (getpid() != process_) std::construct_at(&worker.thread);
     worker.state = State::Stopped;
     worker.state.notify_all();
     if (worker.thread.joinable()) worker.thread.join();

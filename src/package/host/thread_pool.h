@@ -13,7 +13,7 @@ namespace tilefuse::package {
 int available_cores();
 
 /// Workers that spin briefly between jobs, and then sleep. They serve one caller at a time, and
-/// another caller does its work by itself meanwhile.
+/// another caller does its work by itself meanwhile. So does every caller in a forked process.
 class ThreadPool final : public runtime::Threads {
  public:
   /// The caller counts as one of them.
@@ -35,6 +35,7 @@ class ThreadPool final : public runtime::Threads {
   void run_piece(int64_t piece) const;
   void stop();
 
+  const int process_;  ///< The one that has the workers.
   std::deque<Worker> workers_;
   std::atomic_flag busy_;
   Task task_ = nullptr;
