@@ -7,6 +7,7 @@ option(TILEFUSE_PYTHON "Build the Python module" ON)
 option(TILEFUSE_TESTS "Build the C++ tests" OFF)
 option(TILEFUSE_RUNTIME_ONLY "Build only what runs packages, which needs no LLVM and no Python" OFF)
 option(TILEFUSE_FUZZERS "Build the libFuzzer targets, and all else under ASan and UBSan" OFF)
+set(TILEFUSE_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -24,13 +25,28 @@ endif()
 
 include(cmake/Dependencies.cmake)
 if(TILEFUSE_FUZZERS)
-  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
+  set(TILEFUSE_SANITIZE address,undefined)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+if(TILEFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${TILEFUSE_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${TILEFUSE_SANITIZE})
 endif()
 
 set(TILEFUSE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
     # Clang reports the use of a deprecated function inside libstdc++ 12 itself.
     $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+
+# Without optimization, reading the standard library is most of a build. Other builds read it for
+# each file, so that a missing include shows and ccache works.
+function(tilefuse_precompile target)
+  if(TILEFUSE_SANITIZE)
+    set(headers algorithm array chrono cmath filesystem functional map memory mutex numeric optional
+                random set span sstream string thread unordered_map variant vector ${ARGN})
+    list(TRANSFORM headers REPLACE ".+" "<\\0>")
+    target_precompile_headers(${target} PRIVATE ${headers})
+  endif()
+endfunction()
 
 # One library per folder of src/, followed by the libraries that it may use.
 function(tilefuse_box name)
@@ -44,6 +60,7 @@ function(tilefuse_box name)
   target_include_directories(${name} PUBLIC src)
   target_compile_options(${name} PRIVATE ${TILEFUSE_WARNINGS})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  tilefuse_precompile(${name})
 endfunction()
 
 tilefuse_box(support)
@@ -111,6 +128,7 @@ if(TILEFUSE_TESTS)
   target_include_directories(tile_oracle PUBLIC tests/cpp)
   target_compile_options(tile_oracle PRIVATE ${TILEFUSE_WARNINGS})
   target_link_libraries(tile_oracle PUBLIC tile)
+  add_custom_target(tests)
   # One program per folder of tests/cpp, linked with the box of the same name.
   file(GLOB test_folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests/cpp tests/cpp/*)
   foreach(box ${test_folders})
@@ -120,12 +138,19 @@ if(TILEFUSE_TESTS)
       target_include_directories(${box}_test PRIVATE tests/cpp)
       target_compile_options(${box}_test PRIVATE ${TILEFUSE_WARNINGS})
       target_link_libraries(${box}_test PRIVATE ${box} tile_oracle GTest::gtest_main)
+      tilefuse_precompile(${box}_test gtest/gtest.h)
+      add_dependencies(tests ${box}_test)
       add_test(NAME ${box} COMMAND ${box}_test)
     endif()
   endforeach()
   # The runtime's tests need kernels to launch.
   target_link_libraries(runtime_test PRIVATE cpu)
+  # They count the calls of operator new.
+  target_link_options(runtime_test PRIVATE LINKER:--wrap=_Znwm)
   target_link_libraries(package_test PRIVATE tilefuse_runtime)
+  if(TILEFUSE_SANITIZE MATCHES thread)
+    target_compile_definitions(package_test PRIVATE UNDER_TSAN)
+  endif()
   target_compile_definitions(package_test PRIVATE
     STORED_PACKAGE="${PROJECT_SOURCE_DIR}/tests/python/packages/version1.tfp")
 endif()

@@ -23,7 +23,7 @@ BUILD_PACKAGES := ca-certificates ccache clang-19 cmake g++ libcli11-dev libdlpa
                   python3-dev python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 PACKAGES := $(BUILD_PACKAGES) $(if $(filter lint format,$(MAKECMDGOALS)),$(LINT_PACKAGES)) \
-            $(if $(filter fuzz-readers,$(MAKECMDGOALS)),libclang-rt-19-dev)
+            $(if $(filter fuzz-readers sanitize,$(MAKECMDGOALS)),libclang-rt-19-dev)
 
 CXX_FILES = $(shell find src python/bindings tests include examples -name '*.cpp' -o -name '*.[ch]')
 
@@ -32,7 +32,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: build demo test fuzz fuzz-readers ops lint format bench wheel clean help packages configure
+.PHONY: build demo test stress sanitize fuzz fuzz-readers ops lint format bench wheel clean help \
+        packages configure
 
 build: configure  ## Build the Python module, the runtime library and tilefuse-run in place.
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core deploy
@@ -44,6 +45,19 @@ test: configure  ## Run the C++ and the Python tests. ARGS go to pytest.
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest $(ARGS)
+
+stress: build  ## Run the stress tests at their full counts. ARGS go to pytest.
+	$(PYTHON) -m pytest tests/python/stress --full-counts $(ARGS)
+
+# LLVM's libraries are not instrumented, so they would not undo the poisoning that its headers do.
+sanitize: export ASAN_OPTIONS := allow_user_poisoning=0
+sanitize: packages  ## Run the C++ tests under ASan with UBSan, and then under TSan.
+	for kinds in address,undefined thread; do folder=$(BUILD)-$${kinds%,*}; \
+	  cmake -S . -B $$folder -G Ninja -DCMAKE_CXX_COMPILER=$(CXX) -DCMAKE_CXX_FLAGS="-O0 -g1" \
+	    -DTILEFUSE_SANITIZE=$$kinds -DTILEFUSE_TESTS=ON -DTILEFUSE_PYTHON=OFF && \
+	  cmake --build $$folder --parallel $(JOBS) --target tests && \
+	  ctest --test-dir $$folder --parallel $(JOBS) --output-on-failure --no-tests=error || exit; \
+	done
 
 fuzz: build  ## Compare 20,000 random programs with eager. ARGS are the first seed and the count.
 	$(PYTHON) tests/python/program_fuzzer.py $(or $(ARGS),0 20000)
@@ -79,11 +93,11 @@ wheel: $(VENV)/.installed  ## Build a wheel into dist/, and check that it is sel
 	mkdir -p dist && cp $(BUILD)-wheel/dist/*.whl dist/
 
 clean:  ## Remove what was built, but keep the virtual environment.
-	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-fuzz dist python/tilefuse/_core.* \
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,wheel fuzz address thread) dist python/tilefuse/_core.* \
 	  $(addprefix python/tilefuse/,bin include lib)
 
 help:  ## List the targets.
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 19
 
 packages:
 	@scripts/install-packages $(PACKAGES)

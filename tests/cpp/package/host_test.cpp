@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <thread>
 #include <vector>
@@ -42,6 +45,28 @@ TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {
   };
   pool.parallel_for(3, task, &begun);
   EXPECT_EQ(begun, 3);
+}
+
+TEST(ThreadPool, WorksAndEndsInAForkedProcess) {
+  std::optional<ThreadPool> pool(3);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    int64_t sum = 0;
+    const auto task = [](int64_t begin, int64_t end, void* context) {
+      *static_cast<int64_t*>(context) += end - begin;
+    };
+    pool->parallel_for(100, task, &sum);
+#ifndef UNDER_TSAN  // It lets no such process start a thread.
+    // It takes over the stack of a worker that is gone, and with that its handle.
+    std::thread(pause).detach();
+#endif
+    pool.reset();
+    _exit(sum == 100 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 void check_random_copies(Device device) {

@@ -1,76 +1,9 @@
 #include <thread>
 
-#include "cpu/compile.h"
-#include "runtime/fixture.h"
-#include "tile/text.h"
+#include "runtime/launch_fixture.h"
 
 namespace tilefuse::runtime::testing {
 namespace {
-
-/// Adds `step` to x[program], after `delay` additions of zero that take time and change nothing.
-Kernel add_kernel(int delay = 0) {
-  const std::string text = cat(R"(module {
-    tt.func public @add(%x: !tt.ptr<f32>, %step: f32) {
-      %first = arith.constant 0 : i32
-      %one = arith.constant 1 : i32
-      %zero = arith.constant 0.0 : f32
-      %delay = arith.constant )",
-                               delay, R"( : i32
-      %program = tt.get_program_id x : i32
-      %at = tt.addptr %x, %program : !tt.ptr<f32>, i32
-      scf.for %i = %first to %delay step %one : i32 {
-        %old = tt.atomic_rmw fadd, acq_rel, gpu, %at, %zero : (!tt.ptr<f32>, f32) -> f32
-      }
-      %value = tt.load %at : !tt.ptr<f32>
-      %sum = arith.addf %value, %step : f32
-      tt.store %at, %sum : !tt.ptr<f32>
-      tt.return
-    }
-  })");
-  return {{{0, ParamType::Pointer}, {1, ParamType::F32}}, cpu::compile(tile::parse(text), {})};
-}
-
-class RecordingSpecializer final : public Specializer {
- public:
-  std::optional<Kernel> specialize(int /*step*/, int config, const VariantKey& key) override {
-    keys.push_back(key);
-    if (config == refused) return std::nullopt;
-    return add_kernel();
-  }
-
-  std::vector<VariantKey> keys;
-  int refused = -1;
-};
-
-/// x += 0.5, in place, with one config per label.
-class LaunchTest : public ProgramTest {
- protected:
-  Launch& build(const std::vector<std::string>& labels) {
-    n = symbol();
-    x = input({n}, 1);
-    program.outputs = {BufferRef{x}};
-    Launch launch{.arguments = {{x, constant(0)}, {std::nullopt, constant(sym::real_bits(0.5))}}};
-    for (const std::string& label : labels) {
-      launch.configs.push_back({label, {n, constant(1), constant(1)}});
-    }
-    launch.tuning.written = {x};
-    return std::get<Launch>(step(std::move(launch)).action);
-  }
-  void give(Config& config, Kernel kernel) {
-    config.variants.push_back({{0, 0}, static_cast<int>(program.kernels.size())});
-    program.kernels.push_back(std::move(kernel));
-  }
-  Floats add(Executable& executable, const Floats& start) {
-    auto inputs = values(host.floats({std::ssize(start)}, start));
-    record.clear();
-    return host.read(executable.run(inputs, {.record = &record})[0]);
-  }
-
-  Slot n = 0;
-  BufferId x = 0;
-  std::vector<StepRecord> record;
-  std::shared_ptr<RecordingSpecializer> specializer = std::make_shared<RecordingSpecializer>();
-};
 
 TEST_F(LaunchTest, TheGridAndTheOffsetsAreExpressions) {
   Launch& launch = build({""});

@@ -64,6 +64,7 @@ std::vector<float> TestHost::read(const Tensor& tensor) {
 void* TestHost::stream(Device device) { TF_FAIL("the test host has no ", device); }
 
 Tensor TestHost::allocate(Device /*device*/, const Layout& layout) {
+  if (allocations >= most_allocations) throw OutOfMemory("the test host has no more memory");
   int64_t last = 0;
   for (size_t axis = 0; axis < layout.sizes.size(); ++axis) {
     last += std::max<int64_t>(layout.sizes[axis] - 1, 0) * layout.strides[axis];

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "runtime/executable.h"
@@ -37,6 +38,7 @@ class TestHost final : public Host {
 
   Library library;
   std::atomic<int> allocations = 0;
+  int most_allocations = std::numeric_limits<int>::max();  ///< Any more fail.
   std::atomic<int64_t> live_bytes = 0;
 
  private:

@@ -100,5 +100,14 @@ TEST_F(WorkspaceTest, ThePoolLetsGoOfAnArenaThatStaysTooLarge) {
   EXPECT_LT(host.live_bytes, 2048);
 }
 
+TEST_F(WorkspaceTest, ThePoolLetsGoOfTheArenasOfABurstOfCalls) {
+  std::vector<ArenaPool::Arena> burst(3);
+  for (ArenaPool::Arena& arena : burst) arena = pool.take(1024);
+  for (ArenaPool::Arena& arena : burst) pool.give_back(std::move(arena));
+  for (int call = 0; call < 3 * ArenaPool::kPatience; ++call) pool.give_back(pool.take(1024));
+  EXPECT_EQ(host.allocations, 3);
+  EXPECT_LT(host.live_bytes, 2048);
+}
+
 }  // namespace
 }  // namespace tilefuse::runtime::testing
