@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 from tilefuse._core import OverlapCheck
 from tilefuse._torch_compat import aliasing, trees
 from tilefuse._torch_compat.aliasing import Assumptions
+from tilefuse._torch_compat.tracing import turn_to_trace
 
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
@@ -87,9 +88,11 @@ class _OtherArrangements:
 
     def __call__(self, arguments: Arguments) -> Any:
         key = self._key(arguments)
-        if key is not None and key not in self._known and len(self._known) < _MOST_ARRANGEMENTS:
-            compiled, assumptions = traced(lambda: self._trace_for(arguments), arguments)
-            self._known[key] = compiled, _test_of(assumptions, arguments)
+        if self._wants(key):
+            with turn_to_trace():
+                if self._wants(key):
+                    compiled, assumptions = traced(lambda: self._trace_for(arguments), arguments)
+                    self._known[key] = compiled, _test_of(assumptions, arguments)
         if key in self._known and self._known[key][1](arguments):
             return self._known[key][0](*arguments)
         warnings.warn(
@@ -98,6 +101,9 @@ class _OtherArrangements:
             stacklevel=1,
         )
         return self._module(*arguments)
+
+    def _wants(self, key: Hashable | None) -> bool:
+        return key is not None and key not in self._known and len(self._known) < _MOST_ARRANGEMENTS
 
     def _key(self, arguments: Arguments) -> Hashable | None:
         """None if the graph cannot be traced without Dynamo's symbols."""

@@ -15,7 +15,7 @@ from tilefuse._errors import UnsupportedError
 from tilefuse._import import Importer
 from tilefuse._package import structure
 from tilefuse._package.interface import Interface, check_tensor, port_of
-from tilefuse._torch_compat import export_capture, export_sizes, export_tracing
+from tilefuse._torch_compat import export_capture, export_sizes, export_tracing, tracing
 from tilefuse._torch_compat.export_tracing import Input
 from tilefuse._torch_compat.gpus import architecture_of
 
@@ -81,7 +81,7 @@ def write(
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of example inputs, not a {type(args).__name__}")
     path.parent.stat()  # It is better to find out now than after compiling.
-    with _core.Progress("tracing"), torch.no_grad():
+    with tracing.turn_to_trace(), _core.Progress("tracing"), torch.no_grad():
         captured = export_capture.capture(model, tuple(args), dict(kwargs), dynamic_shapes)
         traced = export_tracing.trace(captured, check_tensor)
         _check_state(traced.state, traced.weights)

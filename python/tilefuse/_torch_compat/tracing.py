@@ -82,6 +82,11 @@ def trace_to_aten(
         first_call.clear()  # AOTAutograd keeps the compilers.
 
 
+def turn_to_trace() -> contextlib.AbstractContextManager[Any]:
+    """Tracing changes PyTorch's globals. So a trace that Dynamo has not begun takes its lock."""
+    return torch._dynamo.convert_frame.compile_lock
+
+
 @contextlib.contextmanager
 def unlimited_recompiles() -> Iterator[None]:
     """Past its limit, Dynamo would run a function uncompiled."""
