@@ -31,6 +31,8 @@ endif()
 if(TILEFUSE_SANITIZE)
   add_compile_options(-fsanitize=${TILEFUSE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${TILEFUSE_SANITIZE})
+  # That check reads the bytes before a function, and generated code may begin a mapping.
+  set_property(SOURCE src/runtime/cpu_launch.cpp PROPERTY COMPILE_OPTIONS -fno-sanitize=function)
 endif()
 
 set(TILEFUSE_WARNINGS -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
