@@ -16,6 +16,7 @@ from tilefuse._inspect.dump import Dump
 from tilefuse._inspect.non_finite import narrowing
 from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer
+from tilefuse._kernels import ops as kernel_ops
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import forward_mode, launches, tracing
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
@@ -36,7 +37,15 @@ def backend(
     resolved = _options.resolve(options, mode)
     if forward_mode.is_on():
         return module.forward  # Only eager's own ops carry tangents.
-    from_aten = partial(compile_aten, options=resolved)
+    with kernel_ops.owning_records(module) as records:
+        return _compile(module, example_inputs, resolved, records)
+
+
+def _compile(
+    module: GraphModule, example_inputs: Sequence[Any], options: _options.Options, records: object
+) -> Callable[..., Any]:
+    from_aten = partial(compile_aten, options=options, records=records)
+    from_imported = partial(compile_imported, options=options, records=records)
 
     def trace_for(inputs: Sequence[Any], compiler: Compiler = from_aten) -> Callable[..., Any]:
         if any(isinstance(each, torch.Tensor) and each.is_cuda for each in inputs):
@@ -51,12 +60,10 @@ def backend(
         apply_registered(module)
         simplify_row_masks(module)
         hide_bases_from_autograd(module)
-    if resolved.inspects:
+    if options.inspects:
         compiled, assumptions = trace(from_aten)
     else:
-        compiled, assumptions = trace_or_load(
-            module, example_inputs, resolved, trace, partial(compile_imported, options=resolved)
-        )
+        compiled, assumptions = trace_or_load(module, example_inputs, options, trace, from_imported)
     return _overlap.guarded(compiled, assumptions, module, example_inputs, trace_for)
 
 
@@ -66,6 +73,7 @@ def compile_aten(
     *,
     gpu_schedules: bool = False,
     own_matmuls: bool | None = None,
+    records: object = None,
 ) -> tracing.Compiled:
     """Compiles a functional graph of ATen ops into a function from a list to a list.
 
@@ -77,6 +85,7 @@ def compile_aten(
         options,
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
+        records=records,
         module=module,
     )
 
@@ -87,6 +96,7 @@ def compile_imported(
     *,
     gpu_schedules: bool = False,
     own_matmuls: bool | None = None,
+    records: object = None,
     module: GraphModule | None = None,
 ) -> tracing.Compiled:
     """The part of `compile_aten` that can start from the disk cache.
@@ -124,6 +134,7 @@ def compile_imported(
     except InternalError as error:
         add_reproducer(error, imported.graph, settings, dump.folder if dump else None)
         raise
+    vars(executable)["records"] = records  # A fallback may look a launch up by its number.
     executable.cuda_graphs = options.cuda_graphs
     if dump:
         dump.kernel_scripts(executable.kernels())

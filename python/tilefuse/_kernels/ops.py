@@ -8,9 +8,12 @@ together what eager keeps together: views, aliases, and memory that no argument'
 Each op's first argument is a number for all that does not fit in a graph.
 """
 
+import contextlib
 import dataclasses
 import secrets
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -56,13 +59,33 @@ class _Placed:
     written: int  # The roots that are written come first.
 
 
-# Graphs refer to these by number for as long as anyone holds them, so they are never dropped.
-_records: dict[int, Any] = {}
+# Graphs refer to these by number, which keeps nothing alive. So each needs an owner.
+_records: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_unowned: dict[int, Any] = {}
+_by_graph: weakref.WeakKeyDictionary[torch.fx.GraphModule, list[Any]] = weakref.WeakKeyDictionary()
+_owner: ContextVar[list[Any] | None] = ContextVar("tilefuse_owner_of_records", default=None)
+
+
+@contextlib.contextmanager
+def owning_records(module: torch.fx.GraphModule) -> Iterator[object]:
+    """Gives the owner of a graph's records, and of those that are made or adopted meanwhile.
+
+    All that is compiled from the graph must hold it.
+    """
+    owner = _by_graph.setdefault(module, [])
+    for number, value in records_in(module, (MUTATING, *PURE)).items():
+        owner.append(value)
+        _unowned.pop(number, None)
+    token = _owner.set(owner)
+    try:
+        yield owner
+    finally:
+        _owner.reset(token)
 
 
 def _record(value: Launch | _Placed) -> int:
     number = secrets.randbits(62)  # The disk cache brings it to other processes.
-    _records[number] = value
+    adopt({number: value})
     return number
 
 
@@ -70,16 +93,21 @@ def record_of(number: Any) -> Any:
     return _records[number]
 
 
-def records_in(module: torch.fx.GraphModule) -> dict[int, Any]:
+def records_in(module: torch.fx.GraphModule, ops: Sequence[Any] = PURE) -> dict[int, Any]:
     """Those of the launches in an ATen graph and its subgraphs."""
     graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
-    nodes = [n for g in graphs for op in PURE for n in g.find_nodes(op="call_function", target=op)]
+    nodes = [n for g in graphs for op in ops for n in g.find_nodes(op="call_function", target=op)]
     return {node.args[0]: _records[node.args[0]] for node in nodes}
 
 
 def adopt(records: Mapping[int, Any]) -> None:
-    """Takes over the records of another process, whose graphs are to run here."""
-    _records.update(records)
+    """Takes in records, such as those of another process whose graphs are to run here."""
+    for number, given in records.items():
+        value = _records.setdefault(number, given)
+        if (owner := _owner.get()) is None:
+            _unowned[number] = value
+        else:
+            owner.append(value)
 
 
 def site_of(number: int) -> tuple[Site, Sequence[tuple[int, torch.dtype, int]]]:
