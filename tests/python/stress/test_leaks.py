@@ -1,0 +1,134 @@
+"""Calls, sizes and compiles leave nothing behind."""
+
+import ctypes
+import gc
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from workloads import check, compiled, plain, sample, with_fallback, with_kernel
+
+KILOBYTE = 1024
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = (
+        ("arenas", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("fast_bins", ctypes.c_size_t * 2),
+        ("used", ctypes.c_size_t),
+        ("free", ctypes.c_size_t * 2),
+    )
+
+
+def usage():
+    """Bytes in use are exact, where the resident size hides a small leak in its slack."""
+    while gc.collect():
+        pass
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = MallocInfo
+    heap = mallinfo()
+    mappings = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    code = [m[0].split("-") for m in mappings if "x" in m[1] and len(m) == 5]
+    return Counter(
+        heap=heap.used + heap.mapped,
+        objects=sys.getallocatedblocks(),
+        mappings=len(mappings),
+        code=sum(int(end, 16) - int(begin, 16) for begin, end in code),
+        files=len(os.listdir("/proc/self/fd")),
+        gpu=torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0,
+    )
+
+
+def growth(step, warm_up, turns):
+    """What `turns` more steps add to each figure that rises."""
+    for turn in range(warm_up):
+        step(turn)
+    before = usage()
+    for turn in range(warm_up, warm_up + turns):
+        step(turn)
+    added = usage() - before
+    print(f"after {turns} turns: {dict(added)}")
+    return added
+
+
+def assert_flat(added, heap=16 * KILOBYTE, objects=200, gpu=0):
+    assert not added - Counter(heap=heap, objects=objects, mappings=4, gpu=gpu)
+
+
+def all_kinds_of_step(x):
+    return plain(with_fallback(with_kernel(x)))
+
+
+def test_calls(device, count):
+    fast, x = compiled(all_kinds_of_step), sample(5, device)
+    assert_flat(growth(lambda _: fast(x), 300, count(3000, 100_000)))
+
+
+def test_training_steps(device, count):
+    fast, x = compiled(plain), sample(5, device).requires_grad_()
+    assert_flat(growth(lambda _: fast(x).sum().backward(), 300, count(1500, 100_000)))
+
+
+def test_sizes(device, count):
+    fast, sizes = compiled(all_kinds_of_step, dynamic=True), count(200, 1000)
+    # The largest come first, so that no arena has to grow. Every variant is among the first 100.
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        added = growth(lambda turn: fast(sample(sizes + 104 - turn, device)), 100, sizes)
+    # A size leaves one answer for each fusion whose proof depends on it, and a plan for cuBLASLt.
+    assert_flat(added, heap=(16 + sizes * (0.25 if device == "cpu" else 4)) * KILOBYTE)
+
+
+@pytest.mark.parametrize("function", [plain, with_kernel])
+def test_compiling_and_dropping(function, device, count):
+    cycles = count(3, 250)
+
+    def growth_under(backend):
+        def cycle(turn):
+            x = sample(5, device).requires_grad_(function is plain and turn % 2 == 0)
+            check(compiled(function, backend), function, x, turn + 2)
+            torch._dynamo.reset()
+
+        return growth(cycle, 2, cycles)
+
+    # PyTorch keeps something of each trace.
+    ours, theirs = growth_under("tilefuse"), growth_under("aot_eager")
+    assert_flat(ours - theirs)
+
+
+@triton.jit
+def triple_kernel(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), tl.load(x + tl.arange(0, BLOCK)) * 3)
+
+
+class Triple(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 3
+
+    @staticmethod
+    def backward(ctx, grad):
+        result = grad * 1
+        triple_kernel[(1,)](result, BLOCK=4)
+        return result
+
+
+def tripled(x):
+    return Triple.apply(x).sum()
+
+
+@pytest.mark.parametrize("megabytes", ["0", "64"])
+def test_a_backward_pass_outlives_its_dropped_function(megabytes, device, monkeypatch):
+    monkeypatch.setenv("TILEFUSE_CACHE_MB", megabytes)
+    for _ in range(2):
+        x = torch.ones(4, device=device, requires_grad=True)
+        loss = compiled(tripled)(x)
+        torch._dynamo.reset()
+        gc.collect()
+        loss.backward()
+        assert x.grad.tolist() == [3] * 4
