@@ -64,6 +64,8 @@ def check(fast, function, x, *rest):
 
 def run_with_cache(folder, function, *args):
     os.environ["TILEFUSE_CACHE_DIR"] = str(folder)
+    # It remakes a pool of PyTorch's after the fork, which autograd's threads would race to do.
+    torch.set_num_threads(1)
     function(*args)
 
 
