@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "graph/call.h"
@@ -55,6 +56,20 @@ void decline_numbers_out_of_range(const Call& c, DType dtype) {
   for (const char* name : {"value", "fill_value"}) check(name);
   if (is_float(dtype) && !c.device().is_cpu()) return;  // A GPU takes these in float32.
   for (const char* name : {"min", "max", "min_val", "max_val", "threshold", "alpha"}) check(name);
+}
+
+// Eager keeps these in float64, where float32 would make them 0 or infinite.
+void decline_numbers_beyond_float32(const Call& c, DType dtype) {
+  if (math_type(dtype) != DType::F32) return;
+  for (const char* name : {"eps", "exponent", "ord", "p"}) {
+    const Arg given = c[name];
+    if (given.is_none() || given.is_tensor() || given.is_list()) continue;
+    if (!given.scalar().value.constant() || !std::isnormal(given.real())) continue;
+    const double size = std::abs(given.real());
+    decline_if(
+        size < std::numeric_limits<float>::denorm_min() || size > std::numeric_limits<float>::max(),
+        "a number is outside float32");
+  }
 }
 
 class Lowerer {
@@ -213,6 +228,7 @@ class Lowerer {
     decline_if(context["pin_memory"].is(1), "it asks for pinned memory");
     if (const auto* type = call.results.empty() ? nullptr : tensor_type(call.results[0])) {
       decline_numbers_out_of_range(context, type->layout.dtype);
+      decline_numbers_beyond_float32(context, type->layout.dtype);
     }
     auto unclaimed = static_cast<TensorId>(graph_.tensors.size());
     const Results results = (*lowering)(context);

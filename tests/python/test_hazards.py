@@ -220,3 +220,54 @@ def test_dynamic_size_that_is_one_broadcasts(fn, device):
         got, expected = compiled(x), sliced(x)
         assert_close(got, expected)
         assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (got, expected)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_numbers_beside_narrow_floats_are_rounded_where_eager_rounds_them(dtype, device):
+    def fn(x, step):
+        remainders = x % 0.3, torch.fmod(x, 0.3), torch.remainder(100.3, x), x % step
+        quotient = torch.div(x, 2.0001, rounding_mode="trunc")
+        return *remainders, quotient, x - 0.3, 0.3 - x, x - step, (-x) ** 2.0001, 0.9999**x
+
+    x = torch.tensor([0.3, 1, 2, 7, 100, 1000] * 32, dtype=dtype, device=device)
+    assert_close(*run_both(fn, x, torch.tensor(0.3, device=device)))
+
+
+@pytest.mark.parametrize("default", [torch.float64, torch.bfloat16], ids=str)
+def test_integers_and_a_real_number_are_compared_in_the_default_dtype(default, device):
+    def fn(x):
+        return x > 2**24 + 0.5, x == 256.0, x <= 256.5, torch.isin(x, float(2**24))
+
+    x = torch.tensor([256, 257, 2**24, 2**24 + 1], device=device)
+    torch.set_default_dtype(default)
+    try:
+        assert_close(*run_both(fn, x))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_numbers_that_float32_cannot_hold(device):
+    def fn(x, zeros):
+        normalized = torch.nn.functional.batch_norm(x, zeros, zeros, eps=1e-50)
+        return x**1e-50, normalized, torch.linalg.vector_norm(x, 1e39, 1)
+
+    x = torch.tensor([[0.0, 0.5], [2, -1]], device=device)
+    assert_close(*run_both(fn, x, torch.zeros(2, device=device)), equal_nan=True)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_deviation_whose_square_float32_cannot_hold(scale):
+    x = torch.randn(3, 50) * scale
+    assert_close(*run_both(lambda x: (x.std(1), torch.std_mean(x)[0]), x), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("extreme", [torch.max, lambda x: x.min(0)[1]])
+def test_extreme_of_an_empty_selection_raises(extreme, device):
+    def fn(x):
+        return extreme(x[x > 0])
+
+    compiled = torch.compile(fn, backend="tilefuse", fullgraph=True)
+    x = torch.tensor([-1.0, 3, 2], device=device)
+    assert_close(compiled(x), fn(x))
+    with pytest.raises(RuntimeError, match="non-zero size"):
+        compiled(-x.abs())

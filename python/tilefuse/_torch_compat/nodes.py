@@ -22,6 +22,10 @@ _COPIES = {
     "aten::copy_",
     "prims::convert_element_type",
 }
+_COMPARISONS = {
+    f"aten::{name}"
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "isin", "bucketize", "searchsorted")
+}
 # Whether what is too large for float8_e4m3fn becomes its largest number. It used to become NaN.
 _SATURATES = not torch.tensor(1e9, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
@@ -60,6 +64,9 @@ def schema_of(target: Any) -> Schema:
     )
     if schema.name in _COPIES:
         parameters += (Parameter("saturates", _SATURATES, optional=False, mutated=False),)
+    if schema.name in _COMPARISONS:
+        default = torch.get_default_dtype()
+        parameters += (Parameter("default_dtype", default, optional=False, mutated=False),)
     may_be_view = target.is_view or schema.name in _UNDECLARED_VIEWS
     return Schema(
         str(target),

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/lowerings/comparison.h"
 #include "graph/lowerings/lowerings.h"
 #include "support/text.h"
 
@@ -16,8 +17,21 @@ Lowering unary(const Unary& fn) {
   return [fn](const Call& c) -> Results { return fn(c[0].math(c.dtype())); };
 }
 
+// Most ops round even a number to the type of their result.
+Val rounded(const Call& c, const Arg& operand) { return widen(operand.to(c.dtype())); }
+
+// A GPU's sums, products and quotients keep a number's precision. A CPU's keep it only for the
+// second operand of a product or a quotient.
+Val term(const Call& c, const Arg& operand) {
+  return c.device().is_cpu() ? rounded(c, operand) : operand.math(c.dtype());
+}
+
 Lowering binary(const Binary& fn) {
-  return [fn](const Call& c) -> Results { return fn(c[0].math(c.dtype()), c[1].math(c.dtype())); };
+  return [fn](const Call& c) -> Results { return fn(rounded(c, c[0]), rounded(c, c[1])); };
+}
+
+Lowering scaling(const Binary& fn) {
+  return [fn](const Call& c) -> Results { return fn(term(c, c[0]), c[1].math(c.dtype())); };
 }
 
 Lowering direct(ScalarOp op) {
@@ -32,7 +46,7 @@ Lowering rounding(ScalarOp op) {
 // Both sides are rounded to their common type first, numbers too.
 Lowering comparison(const Binary& fn) {
   return [fn](const Call& c) -> Results {
-    const DType dtype = common_type({c[0], c[1]});
+    const DType dtype = compared_type(c, c[0], c[1]);
     return fn(widen(c[0].to(dtype)), widen(c[1].to(dtype)));
   };
 }
@@ -52,10 +66,10 @@ Lowering predicate(const Unary& fn) {
 
 // a + alpha * b, or a - alpha * b.
 Val add_scaled(const Call& c, const Arg& first, const Arg& second, bool subtract) {
-  const Val a = first.math(c.dtype());
-  const Val b = second.math(c.dtype());
+  const Val a = term(c, first);
+  const Val b = term(c, second);
   if (c["alpha"].is_none() || c["alpha"].is(1)) return subtract ? a - b : a + b;
-  const Val alpha = subtract ? -c["alpha"].math(c.dtype()) : c["alpha"].math(c.dtype());
+  const Val alpha = subtract ? -term(c, c["alpha"]) : term(c, c["alpha"]);
   return is_float(a.dtype()) ? apply(ScalarOp::Fma, {b, alpha, a}) : a + alpha * b;
 }
 
@@ -85,12 +99,15 @@ Val floor_divide(const Val& a, const Val& b) {
 }
 
 Results divide(const Call& c) {
-  const Val a = c[0].math(c.dtype());
+  const Val a = term(c, c[0]);
   const Val b = c[1].math(c.dtype());
   if (c["rounding_mode"].is_none()) return a / b;
   if (c["rounding_mode"].text() == "floor") return floor_divide(a, b);
   if (!is_float(a.dtype())) return a / divisor(b);
-  return apply(ScalarOp::Trunc, {widen(cast(a / b, c.dtype()))});
+  // Eager rounds the quotient first, unless the divisor is one number on the host.
+  const bool by_number =
+      !c[1].is_tensor() || (c[1].tensor_in_place().device().is_cpu() && b.layout().numel() == 1);
+  return apply(ScalarOp::Trunc, {by_number ? a / b : widen(cast(a / b, c.dtype()))});
 }
 
 Val integer_power(const Val& x, int64_t exponent) {
@@ -101,7 +118,7 @@ Val integer_power(const Val& x, int64_t exponent) {
 }
 
 Results power(const Call& c) {
-  const Val x = c[0].math(c.dtype());
+  const Val x = rounded(c, c[0]);
   const Arg exponent = c[1];
   if (is_float(x.dtype())) {
     // Eager has the same special cases, and they differ from pow at infinities and negative zero.
@@ -110,7 +127,7 @@ Results power(const Call& c) {
     for (const int n : {0, 1, 2, 3, -1, -2}) {
       if (exponent.is(n)) return n < 0 ? 1 / integer_power(x, -n) : integer_power(x, n);
     }
-    return apply(ScalarOp::Pow, {x, exponent.math(c.dtype())});
+    return apply(ScalarOp::Pow, {x, rounded(c, exponent)});
   }
   if (!exponent.is_tensor()) {
     decline_if(exponent.integer() < 0, "the exponent is negative");
@@ -234,15 +251,24 @@ void add_logic(Registry& r) {
 
 }  // namespace
 
+DType compared_type(const Call& c, const Arg& a, const Arg& b) {
+  const auto holds_floats = [](const Arg& x) {
+    return x.is_tensor() && is_float(x.tensor_in_place().dtype());
+  };
+  const DType common = common_type({a, b});
+  const bool is_default = is_float(common) && !holds_floats(a) && !holds_floats(b);
+  return is_default && !c["default_dtype"].is_none() ? c["default_dtype"].dtype() : common;
+}
+
 void add_arithmetic(Registry& r) {
   add_math_functions(r);
   add_logic(r);
   r.add("aten.add", [](const Call& c) -> Results { return add_scaled(c, c[0], c[1], false); });
   r.add("aten.sub", [](const Call& c) -> Results { return add_scaled(c, c[0], c[1], true); });
   r.add("aten.rsub", [](const Call& c) -> Results { return add_scaled(c, c[1], c[0], true); });
-  r.add("aten.mul", direct(ScalarOp::Mul));
+  r.add("aten.mul", scaling([](const Val& a, const Val& b) { return a * b; }));
   r.add({"aten.div", "aten.true_divide"}, divide);
-  r.add("aten.floor_divide", binary(floor_divide));
+  r.add("aten.floor_divide", scaling(floor_divide));
   r.add("aten.fmod", binary(truncated_remainder));
   r.add("aten.remainder", binary(floored_remainder));
   r.add("aten.minimum", direct(ScalarOp::Min));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/scalars.h"
 #include "graph/lowerings/selection.h"
 
 namespace tilefuse::graph {
@@ -45,16 +46,26 @@ Val position_of(const Val& best, const Val& x, const std::vector<int>& axes) {
                            axes);
 }
 
+// No elements have no extreme. Tracing does not always say so, least of all for a size from data.
+Val extreme(const Call& c, ScalarOp op, const Val& x) {
+  for (const int axis : axes_of(c)) {
+    check(c, sym::less(0, x.size(axis)),
+          "Expected reduction dim " + std::to_string(axis) + " to have non-zero size");
+  }
+  return c.b.reduce(op, x, axes_of(c));
+}
+
 void add_extremes(Registry& r, const std::string& name, ScalarOp op) {
-  r.add({"aten.a" + name, "aten." + name + ".default"}, fold(op));
+  r.add({"aten.a" + name, "aten." + name + ".default"},
+        [op](const Call& c) -> Results { return extreme(c, op, converted(c)); });
   r.add("aten." + name + ".dim", [op](const Call& c) -> Results {
     const Val x = widen(c[0].tensor());
-    const Val best = c.b.reduce(op, x, axes_of(c));
+    const Val best = extreme(c, op, x);
     return {best, position_of(best, x, axes_of(c))};
   });
   r.add("aten.arg" + name, [op](const Call& c) -> Results {
     const Val x = widen(c[0].tensor());
-    return position_of(c.b.reduce(op, x, axes_of(c)), x, axes_of(c));
+    return position_of(extreme(c, op, x), x, axes_of(c));
   });
 }
 
@@ -64,14 +75,21 @@ struct Moments {
 };
 
 // Two passes: the sum of squares less the square of the sum would cancel.
-Moments moments(const Call& c) {
+Moments moments(const Call& c, bool squares_in_float64 = false) {
   const Val x = converted(c);
   const std::vector<int> axes = axes_of(c);
   const Val center = mean(x, axes);
-  const Val deviation = x - center;
-  const Val n = c.b.scalar({count(x, axes)}, x.dtype());
-  const Val freedom = c["correction"].is_none() ? n - 1 : n - c["correction"].to(x.dtype());
+  const DType dtype = squares_in_float64 ? DType::F64 : x.dtype();
+  const Val deviation = cast(x - center, dtype);
+  const Val n = c.b.scalar({count(x, axes)}, dtype);
+  const Val freedom = c["correction"].is_none() ? n - 1 : n - c["correction"].to(dtype);
   return {sum(deviation * deviation, axes) / maximum(freedom, 0), center};
+}
+
+// On a CPU, eager finds a deviation even if its square is too large or too small for float32.
+Results deviation_and_mean(const Call& c) {
+  const Moments m = moments(c, c.device().is_cpu());
+  return {sqrt(m.variance), m.mean};
 }
 
 Results log_sum_exp(const Call& c) {
@@ -223,20 +241,16 @@ void add_reductions(Registry& r) {
   add_extremes(r, "min", ScalarOp::Min);
   add_extremes(r, "max", ScalarOp::Max);
   r.add("aten.var.correction", [](const Call& c) -> Results { return moments(c).variance; });
-  r.add("aten.std.correction", [](const Call& c) -> Results { return sqrt(moments(c).variance); });
   r.add("aten.var_mean.correction", [](const Call& c) -> Results {
     const Moments m = moments(c);
     return {m.variance, m.mean};
   });
-  r.add("aten.std_mean.correction", [](const Call& c) -> Results {
-    const Moments m = moments(c);
-    return {sqrt(m.variance), m.mean};
-  });
+  r.add({"aten.std.correction", "aten.std_mean.correction"}, deviation_and_mean);
   r.add("aten.logsumexp", log_sum_exp);
   add_norms(r);
   r.add("aten.aminmax", [](const Call& c) -> Results {
     const Val x = converted(c);
-    return {c.b.reduce(ScalarOp::Min, x, axes_of(c)), c.b.reduce(ScalarOp::Max, x, axes_of(c))};
+    return {extreme(c, ScalarOp::Min, x), extreme(c, ScalarOp::Max, x)};
   });
   r.add("aten.nansum", [](const Call& c) -> Results {
     const Val x = c[0].tensor();

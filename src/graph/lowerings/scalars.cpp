@@ -1,5 +1,7 @@
 // Ops between tensors and the numbers that the host knows.
 
+#include "graph/lowerings/scalars.h"
+
 #include "graph/lowerings/lowerings.h"
 
 namespace tilefuse::graph {
@@ -16,13 +18,6 @@ Results item(const Call& c) {
     c.b.add_node({ReadScalar{}, {c[0].tensor_in_place().view}, {*result}});
   }
   return {};
-}
-
-void check(const Call& c, const Expr& condition, const std::string& message) {
-  if (condition == 1) return;
-  c.b.add_node({.op = Check{message},
-                .operands = {Scalar{condition, Scalar::Type::Bool}},
-                .has_effect = true});
 }
 
 // A flag that is false makes an index that is out of range.
@@ -45,6 +40,13 @@ Results assert_async(const Call& c) {
 }
 
 }  // namespace
+
+void check(const Call& c, const Expr& condition, const std::string& message) {
+  if (condition == 1) return;
+  c.b.add_node({.op = Check{message},
+                .operands = {Scalar{condition, Scalar::Type::Bool}},
+                .has_effect = true});
+}
 
 Val checked(const Val& x, const Val& condition, const std::string& message) {
   return x.builder->gather(x, x.sizes(), {guard(condition, message)},

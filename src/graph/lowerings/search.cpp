@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/lowerings/comparison.h"
 #include "graph/lowerings/lowerings.h"
 #include "graph/lowerings/selection.h"
 
@@ -36,14 +37,14 @@ Val search(const Val& sorted, const Val& values, bool after_equals) {
 Lowering search_in(std::string_view sequence) {
   return [sequence](const Call& c) -> Results {
     decline_if(!c["sorter"].is_none(), "it has a sorter");
-    const DType dtype = common_type({c[sequence], c["self"]});
+    const DType dtype = compared_type(c, c[sequence], c["self"]);
     const bool right = c["right"].flag() || (!c["side"].is_none() && c["side"].text() == "right");
     return search(c[sequence].to(dtype), widen(c["self"].to(dtype)), right);
   };
 }
 
 Results is_in(const Call& c) {
-  const DType dtype = common_type({c[0], c[1]});
+  const DType dtype = compared_type(c, c[0], c[1]);
   const Val x = widen(c[0].to(dtype));
   const Val candidates = flatten(widen(c[1].to(dtype)));
   // Eager sorts a long list, rather than compare every pair.
