@@ -4,7 +4,7 @@
 
 namespace tilefuse::graph {
 
-Selection select_from(const Expr& length, const Expr& index) {
+Element select_from(const Expr& length, const Expr& index) {
   return {from_start(index, length),
           sym::less_equal(-length, index) * sym::less_equal(index, length - 1)};
 }

@@ -271,3 +271,26 @@ def test_extreme_of_an_empty_selection_raises(extreme, device):
     assert_close(compiled(x), fn(x))
     with pytest.raises(RuntimeError, match="non-zero size"):
         compiled(-x.abs())
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, i, y: x.index_put((i,), y),
+        lambda x, i, y: x.index_put((i, y[:, 0].long() * 0), x[0, 0]),
+        lambda x, i, y: x.index_put((y[:, 0] > 0,), x[0, 0]),
+        lambda x, i, y: x.t().index_put((x[0] > 0,), y[:, 0]),
+        lambda x, i, y: x.t().index_add(0, i[:4], y.t()),
+        lambda x, i, y: x.put(i, y[:, 0]),
+        lambda x, i, y: x.slice_scatter(y[:, :2], 1, 0, 2),
+        lambda x, i, y: x.select_scatter(y[:, 0], 1, 0),
+        lambda x, i, y: (x @ x.t()).diagonal_scatter(y[:, 0]),
+    ],
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_sizes_that_tracing_does_not_compare_must_match(fn, dynamic, device):
+    x, i = torch.randn(5, 4, device=device), torch.tensor([0, 3, 2, 1, 4], device=device)
+    compiled = torch.compile(fn, backend="tilefuse", dynamic=dynamic)
+    assert_close(compiled(x, i, x + 1), fn(x, i, x + 1))
+    with pytest.raises((RuntimeError, IndexError), match=r"shape|size|number of elements"):
+        compiled(x, i, torch.randn(2, 4, device=device))

@@ -154,7 +154,7 @@ void add_activations(Registry& r) {
         activation([](C c, X x) { return where(x > 0, x, c["weight"].math(c.dtype()) * x); }));
   r.add("aten.hardshrink", activation([](C c, X x) { return where(within_lambda(c, x), 0, x); }));
   r.add("aten.softshrink", activation([](C c, X x) {
-          const Val lambda = c["lambd"].to(x.dtype());
+          const Val lambda = widen(c["lambd"].to(c.dtype()));
           return where(x > lambda, x - lambda, where(x < -lambda, x + lambda, x * 0));
         }));
   r.add("aten.log_sigmoid_forward", [](C c) -> Results {

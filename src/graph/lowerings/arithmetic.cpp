@@ -20,10 +20,18 @@ Lowering unary(const Unary& fn) {
 // Most ops round even a number to the type of their result.
 Val rounded(const Call& c, const Arg& operand) { return widen(operand.to(c.dtype())); }
 
-// A GPU's sums, products and quotients keep a number's precision. A CPU's keep it only for the
-// second operand of a product or a quotient.
+bool is_on_host(const Arg& operand) {
+  return !operand.is_tensor() || operand.tensor_in_place().device().is_cpu();
+}
+
+// The second operand of a product or a quotient keeps its precision if it is a number on the host.
+Val factor(const Call& c, const Arg& operand) {
+  return is_on_host(operand) ? operand.math(c.dtype()) : rounded(c, operand);
+}
+
+// On a GPU so does the first, and so do those of a sum.
 Val term(const Call& c, const Arg& operand) {
-  return c.device().is_cpu() ? rounded(c, operand) : operand.math(c.dtype());
+  return c.device().is_cpu() ? rounded(c, operand) : factor(c, operand);
 }
 
 Lowering binary(const Binary& fn) {
@@ -31,7 +39,7 @@ Lowering binary(const Binary& fn) {
 }
 
 Lowering scaling(const Binary& fn) {
-  return [fn](const Call& c) -> Results { return fn(term(c, c[0]), c[1].math(c.dtype())); };
+  return [fn](const Call& c) -> Results { return fn(term(c, c[0]), factor(c, c[1])); };
 }
 
 Lowering direct(ScalarOp op) {
@@ -100,13 +108,12 @@ Val floor_divide(const Val& a, const Val& b) {
 
 Results divide(const Call& c) {
   const Val a = term(c, c[0]);
-  const Val b = c[1].math(c.dtype());
+  const Val b = factor(c, c[1]);
   if (c["rounding_mode"].is_none()) return a / b;
   if (c["rounding_mode"].text() == "floor") return floor_divide(a, b);
   if (!is_float(a.dtype())) return a / divisor(b);
   // Eager rounds the quotient first, unless the divisor is one number on the host.
-  const bool by_number =
-      !c[1].is_tensor() || (c[1].tensor_in_place().device().is_cpu() && b.layout().numel() == 1);
+  const bool by_number = is_on_host(c[1]) && b.layout().numel() == 1;
   return apply(ScalarOp::Trunc, {by_number ? a / b : widen(cast(a / b, c.dtype()))});
 }
 

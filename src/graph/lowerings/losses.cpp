@@ -1,4 +1,5 @@
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/scalars.h"
 #include "graph/lowerings/selection.h"
 
 namespace tilefuse::graph {
@@ -65,6 +66,7 @@ struct Targets {
   Targets(const Call& c, const Val& x) : axis(x.rank() == 1 ? 0 : 1) {
     Val given = c["target"].to(DType::I64);
     if (given.rank() < x.rank()) given = unsqueeze(given, axis);
+    check_sizes(c, given.sizes(), with(x.sizes(), axis, 1));
     counted = ne(given, c["ignore_index"].size());
     classes = where(counted, given, 0);
     const DType dtype = math_type(x.dtype());

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/indexing.h"
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/scalars.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -63,10 +65,35 @@ Val with_diagonal(const Call& c, const Val& base, const Val& piece) {
   return c.b.overlay(cast(piece, base.dtype()), base.sizes(), at, inside, base);
 }
 
+Exprs slice_sizes(const Call& c, const Val& base) {
+  const int axis = c["dim"].axis(base.rank());
+  const Expr start = c["start"].is_none() ? 0 : c["start"].size();
+  const Expr end = c["end"].is_none() ? base.size(axis) : c["end"].size();
+  return with(base.sizes(), axis, slice_from(base.size(axis), start, end, c["step"].size()).count);
+}
+
+Exprs row_sizes(const Call& c, const Val& base) {
+  const int axis = c["dim"].axis(base.rank());
+  const Expr is_inside = select_from(base.size(axis), c["index"].size()).is_inside;
+  decline_if(is_inside == 0, "its index is out of range");
+  check(c, is_inside, "index out of range: an index is out of bounds");
+  return select(base, axis, 0).sizes();
+}
+
+Exprs diagonal_sizes(const Call& c, const Val& base) {
+  const int rank = base.rank();
+  return diagonal(base, c["offset"].integer(), c["dim1"].axis(rank), c["dim2"].axis(rank)).sizes();
+}
+
 using Replacer = Val (*)(const Call&, const Val& base, const Val& piece);
 
-Lowering into_operand(Replacer replace) {
-  return [replace](const Call& c) -> Results { return replace(c, c[0].tensor(), c[1].tensor()); };
+Lowering into_operand(Replacer replace, Exprs (*sizes)(const Call&, const Val& base)) {
+  return [=](const Call& c) -> Results {
+    const Val base = c[0].tensor();
+    const Val piece = c[1].tensor();
+    check_sizes(c, piece.sizes(), sizes(c, base));
+    return replace(c, base, piece);
+  };
 }
 
 Lowering into_zeros(Replacer replace) {
@@ -264,9 +291,9 @@ void add_movement(Registry& r) {
   });
   r.add("aten.block_diag", block_diagonal);
 
-  r.add("aten.slice_scatter", into_operand(with_slice));
-  r.add("aten.select_scatter", into_operand(with_row));
-  r.add("aten.diagonal_scatter", into_operand(with_diagonal));
+  r.add("aten.slice_scatter", into_operand(with_slice, slice_sizes));
+  r.add("aten.select_scatter", into_operand(with_row, row_sizes));
+  r.add("aten.diagonal_scatter", into_operand(with_diagonal, diagonal_sizes));
   r.add("aten.as_strided_scatter", as_strided_scatter);
   r.add("aten.slice_backward", into_zeros(with_slice));
   r.add("aten.select_backward", into_zeros(with_row));

@@ -39,6 +39,11 @@ Results assert_async(const Call& c) {
   return {};
 }
 
+void check_match(const Call& c, const Expr& matches) {
+  decline_if(matches == 0, "the sizes of its operands do not match");
+  check(c, matches, "shape mismatch: the sizes of the operands do not match");
+}
+
 }  // namespace
 
 void check(const Call& c, const Expr& condition, const std::string& message) {
@@ -46,6 +51,19 @@ void check(const Call& c, const Expr& condition, const std::string& message) {
   c.b.add_node({.op = Check{message},
                 .operands = {Scalar{condition, Scalar::Type::Bool}},
                 .has_effect = true});
+}
+
+void check_sizes(const Call& c, const Exprs& given, const Exprs& wanted) {
+  if (given.size() != wanted.size()) return check_match(c, 0);
+  for (size_t k = 0; k < given.size(); ++k) check_match(c, sym::equal(given[k], wanted[k]));
+}
+
+void check_broadcast(const Call& c, const Exprs& given, const Exprs& wanted) {
+  for (size_t k = 1; k <= given.size(); ++k) {
+    const Expr& size = given[given.size() - k];
+    const Expr other = k <= wanted.size() ? wanted[wanted.size() - k] : 1;
+    check_match(c, sym::max(sym::equal(size, other), sym::equal(size, 1)));
+  }
 }
 
 Val checked(const Val& x, const Val& condition, const std::string& message) {

@@ -4,6 +4,7 @@
 
 #include "graph/lowerings/lowerings.h"
 #include "graph/lowerings/masks.h"
+#include "graph/lowerings/scalars.h"
 #include "graph/lowerings/selection.h"
 
 namespace tilefuse::graph {
@@ -104,6 +105,14 @@ Writes slice_writes(const Call& c, const Val& x, const Val& values, IndexRule ru
           replacing(axis)};
 }
 
+// The slices that such an op is given, which are not broadcast.
+Val source_slices(const Call& c, const Val& x) {
+  Val source = at_least_1d(c["source"].tensor());
+  const Expr count = c["index"].tensor().layout().numel();
+  check_sizes(c, source.sizes(), with(x.sizes(), c["dim"].axis(x.rank()), count));
+  return source;
+}
+
 Results scatter(const Call& c) {
   const Val x = at_least_1d(c[0].tensor());
   const Writes writes = element_writes(c, x);
@@ -117,19 +126,19 @@ Results scatter_add(const Call& c) {
 
 Results index_add(const Call& c) {
   const Val x = at_least_1d(c[0].tensor());
-  Val values = c["source"].math(x.dtype());
+  Val values = widen(source_slices(c, x));
   if (!c["alpha"].is(1)) values = values * c["alpha"].math(x.dtype());
   return write(c, x, slice_writes(c, x, values, IndexRule::IndexError), ScalarOp::Add);
 }
 
 Results index_reduce(const Call& c) {
   const Val x = at_least_1d(c[0].tensor());
-  return reduce_into(c, x, slice_writes(c, x, c["source"].tensor(), IndexRule::IndexError));
+  return reduce_into(c, x, slice_writes(c, x, source_slices(c, x), IndexRule::IndexError));
 }
 
 Results index_copy(const Call& c) {
   const Val x = at_least_1d(c[0].tensor());
-  return write(c, x, slice_writes(c, x, c["source"].tensor(), IndexRule::IndexError));
+  return write(c, x, slice_writes(c, x, source_slices(c, x), IndexRule::IndexError));
 }
 
 Results index_fill(const Call& c) {
@@ -138,13 +147,31 @@ Results index_fill(const Call& c) {
   return c.b.scatter(working_copy(x, false), writes.values, writes.indexers, writes.at);
 }
 
+// How many values there are along the mask's axis is checked where the mask is counted.
+void check_masked_write(const Call& c, const Val& x, const MaskIndex& index, const Val& values) {
+  decline_if(index.axis + index.mask.rank() > x.rank(), "its mask has too many axes");
+  Exprs sizes = x.sizes();
+  const auto first = sizes.begin() + index.axis;
+  const auto end = first + index.mask.rank();
+  check_sizes(c, index.mask.sizes(), {first, end});
+  const auto lined_up = values.rank() - 1 - (sizes.end() - end);
+  *first = lined_up >= 0 ? values.sizes()[lined_up] : 1;
+  sizes.erase(first + 1, end);
+  check_broadcast(c, values.sizes(), sizes);
+}
+
 Results index_put(const Call& c) {
   const Val x = c[0].tensor();
   Val values = c["values"].to(x.dtype());
   if (const auto masked = MaskIndex::of(c["indices"])) {
+    check_masked_write(c, x, *masked, values);
     return masked->write(x, values, c["accumulate"].flag());
   }
   const Selection selection = select_by(x, c["indices"]);
+  for (const Indexer& each : selection.indexers) {
+    check_broadcast(c, each.indices.sizes(), selection.sizes);
+  }
+  check_broadcast(c, values.sizes(), selection.sizes);
   while (values.rank() > selection.sizes.size()) values = squeeze(values, {0});
   return write(c, x, {expand(values, selection.sizes), selection.indexers, selection.at},
                sum_if(c["accumulate"]));
@@ -155,6 +182,7 @@ Results put(const Call& c) {
   const Writes writes{flatten(c["source"].tensor()),
                       {indexer(flatten(c["index"].tensor()), x, 0, IndexRule::Wraps)},
                       replacing(0)};
+  check_sizes(c, writes.values.sizes(), writes.indexers[0].indices.sizes());
   return reshape(write(c, x, writes, sum_if(c["accumulate"])), c.result().sizes);
 }
 
