@@ -96,6 +96,21 @@ TEST_P(Assembly, ADotKeepsItsSumsInRegisters) {
   EXPECT_GE(most, GetParam().target.vector_registers() * 3 / 4);
 }
 
+TEST_P(Assembly, AStreamedTransposeShufflesWholeVectors) {
+  Module module = make_kernel({pointer_to(F32), pointer_to(F32)}, [](Builder& b, const Values& p) {
+    const Value one = b.integer(I64, 1);
+    const Value row = b.integer(I64, 4096);
+    b.store(b.strided(p[1], {row, one}, {64, 64}), b.load(b.strided(p[0], {one, row}, {64, 64})));
+  });
+  walk(module.kernel().body, [](Op& op) {
+    if (op.kind == Store) op.attrs.set("tf.streams", int64_t{1});
+  });
+  const std::string text = compile_to_assembly(module, {GetParam().target});
+  EXPECT_THAT(text, ContainsRegex("\t(vunpcklps|zip1)\t"));
+  EXPECT_THAT(text, ContainsRegex("\t(vmovntp[sd]|stnp)\t"));
+  EXPECT_THAT(text, Not(HasSubstr("gather")));
+}
+
 TEST_P(Assembly, CodeSizeDoesNotFollowTheBlockSize) {
   const auto size = [](const Module& module) {
     return compile(module, {GetParam().target}).object.size();
