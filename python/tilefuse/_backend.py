@@ -15,7 +15,7 @@ from tilefuse._import import Importer
 from tilefuse._inspect.dump import Dump
 from tilefuse._inspect.non_finite import narrowing
 from tilefuse._inspect.recording import recordable
-from tilefuse._inspect.reproducer import add_reproducer
+from tilefuse._inspect.reproducer import add_reproducer, add_run_reproducer, import_graph
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._replacements.registry import apply_registered
 from tilefuse._torch_compat import forward_mode, launches, tracing
@@ -81,7 +81,7 @@ def compile_aten(
     overrules the choice between generated CPU matmuls and the library's.
     """
     return compile_imported(
-        Importer(module),
+        import_graph(module, options.dump),
         options,
         gpu_schedules=gpu_schedules,
         own_matmuls=own_matmuls,
@@ -121,6 +121,7 @@ def compile_imported(
         "nan_check": bool(options.nan_check),
         "ignore_infinity": options.nan_check == "nan",
     }
+    folder = dump.folder if dump else None
     try:
         executable = _core.compile(
             imported.graph,
@@ -132,14 +133,17 @@ def compile_imported(
             **settings,
         )
     except InternalError as error:
-        add_reproducer(error, imported.graph, settings, dump.folder if dump else None)
+        add_reproducer(error, imported.graph, settings, folder)
         raise
     vars(executable)["records"] = records  # A fallback may look a launch up by its number.
     executable.cuda_graphs = options.cuda_graphs
     if dump:
         dump.kernel_scripts(executable.kernels())
 
-    run = recordable(executable, imported.is_backward)
+    # Not the importer itself, which would keep the trace alive.
+    values = (imported.constants, imported.fallbacks, imported.examples)
+    on_bug = partial(add_run_reproducer, imported.graph, values, settings, folder)
+    run = recordable(executable, imported.is_backward, on_bug)
     if options.nan_check and module:
         return narrowing(run, module, imported.call_names, executable.inspection.written_inputs)
     return with_folded(run, executable.folding)

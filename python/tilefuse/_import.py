@@ -1,5 +1,6 @@
 """Writes an FX graph of ATen ops down as the core's source graph."""
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from torch.fx.node import map_aggregate, map_arg
 from tilefuse._core import DType, Expr, ScalarType, ValueId
 from tilefuse._errors import InternalError
 from tilefuse._fallbacks import Fallbacks, HostCall, Operand
+from tilefuse._inspect import made_up
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
@@ -66,6 +68,7 @@ class Importer:
         self._constant_ids: list[ValueId] = []
 
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        self.examples = made_up.describe(examples)  # For the script that a bug leaves.
         self._sizes.declare_inputs([number for each in examples for number in _symbolic_in(each)])
         # All at once and first, so that no check stands between two kernels that could be joined.
         for node in module.graph.nodes:
@@ -85,10 +88,12 @@ class Importer:
                     self._values[node] = self._node(node)
                 except (AssertionError, AttributeError, LookupError, TypeError) as error:
                     file, line, _ = origins.origin_of(node)
-                    raise InternalError(
+                    bug = InternalError(
                         f"in the pass 'import': this is a bug in Tilefuse: {error!r}\n"
                         f"  {node.target} at {file}:{line}"
-                    ) from error
+                    )
+                    vars(bug)["_node"] = node
+                    raise bug from error
         self.graph.inputs = inputs
         self.graph.input_names = origins.input_names(module)
         self.graph.constants = self._constant_ids
@@ -188,6 +193,8 @@ class Importer:
         if node.target not in self._schemas:
             self._schemas[node.target] = nodes.schema_of(node.target)
         schema = self._schemas[node.target]
+        if not schema.parameters:
+            schema = dataclasses.replace(schema, name=nodes.name_of(node))
         operands: list[ValueId] = []
 
         def operand(value: Any) -> Any:

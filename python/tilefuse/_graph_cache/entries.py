@@ -14,6 +14,7 @@ from tilefuse import _cache, _core
 from tilefuse._graph_cache import pickling
 from tilefuse._graph_cache.key import Key
 from tilefuse._import import Importer
+from tilefuse._inspect.reproducer import import_graph
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._torch_compat import wrappers
 from tilefuse._torch_compat.guards import Guards
@@ -59,7 +60,7 @@ def trace_or_load(
             place = _Place(store, module, inputs, options)
     if place is None:
         with wrappers.watch() as seen:
-            function, facts = trace(lambda aten: compile_imported(Importer(aten)))
+            function, facts = trace(lambda aten: compile_imported(import_graph(aten)))
         return seen.shorten(function, inputs), facts
 
     entry = None
@@ -158,7 +159,7 @@ class _Importing:
         self._imports = None
 
     def _import(self, module: GraphModule) -> Importer:
-        imported = Importer(module)
+        imported = import_graph(module)
         if self._imports is not None:
             self._imports.append(imported)
             self._records |= kernel_ops.records_in(module)

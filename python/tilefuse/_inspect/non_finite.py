@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from tilefuse._errors import NonFiniteError
 from tilefuse._inspect.rerun import unseen_rerun
 from tilefuse._torch_compat import origins, tracing
-from tilefuse._torch_compat.nodes import acts_outside, schema_of
+from tilefuse._torch_compat.nodes import acts_outside, name_of
 
 _FINITE, _INFINITE, _NAN = range(3)
 # Up to this, the inputs that a graph writes are copied before each call, so that it can be rerun.
@@ -67,7 +67,7 @@ def _ancestors(nodes: Iterable[Node], parents: Callable[[Node], list[Node]]) -> 
 def _describe(node: Node) -> str:
     file, line, module = origins.origin_of(node)
     is_launch = str(node.target).startswith("tilefuse.launch")
-    text = "the kernel that is launched" if is_launch else schema_of(node.target).name
+    text = "the kernel that is launched" if is_launch else name_of(node)
     if not file:
         return text + (f" in the module {module}" if module else "")
     if origins.is_of_backward(node):
@@ -119,7 +119,7 @@ class _Rerun(Interpreter):
             return "the call has overwritten large inputs"
         for node in self._needed:
             if node.op == "call_function" and acts_outside(node.target):
-                return f"{schema_of(node.target).name} has effects"
+                return f"{name_of(node)} has effects"
         return ""
 
     def _trace(self, start: Node, level: int) -> list[str]:

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilefuse import _core
+from tilefuse._errors import InternalError
 from tilefuse._torch_compat import tracing
 
 
@@ -57,7 +58,9 @@ class _Recording(threading.local):
 recording = _Recording()
 
 
-def recordable(executable: _core.Executable, is_backward: bool) -> tracing.Compiled:
+def recordable(
+    executable: _core.Executable, is_backward: bool, on_bug: Callable[[InternalError], None]
+) -> tracing.Compiled:
     compiled_at = time.perf_counter()
 
     def record(arguments: list[Any]) -> Sequence[Any]:
@@ -79,6 +82,10 @@ def recordable(executable: _core.Executable, is_backward: bool) -> tracing.Compi
         return list(outputs)
 
     def run(arguments: list[Any]) -> Sequence[Any]:
-        return executable(arguments) if recording.steps is None else record(arguments)
+        try:
+            return executable(arguments) if recording.steps is None else record(arguments)
+        except InternalError as error:
+            on_bug(error)
+            raise
 
     return run

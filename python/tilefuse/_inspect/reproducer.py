@@ -6,16 +6,25 @@ import os
 import tempfile
 import textwrap
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
 from tilefuse import _core
 from tilefuse._errors import InternalError
+from tilefuse._fallbacks import Fallbacks, HostCall, Operand
+from tilefuse._freeze import with_folded
 from tilefuse._graph_cache import pickling
+from tilefuse._import import Importer
+from tilefuse._inspect import made_up
 from tilefuse._inspect.text import literal
 from tilefuse._source_graph import SourceGraph
+from tilefuse._torch_compat import tracing
 
 _SCRIPT = '''\
 """Reproduces a bug in Tilefuse. Please attach it to your report.
@@ -24,7 +33,7 @@ It holds one graph's ops, shapes and source lines, and the IR of its Triton kern
 tensor's contents.
 """
 
-from tilefuse._inspect.reproducer import compile_again
+from tilefuse._inspect.reproducer import {entry}
 
 VERSIONS = {versions!r}
 
@@ -33,7 +42,7 @@ ERROR = {error}
 GRAPH = {graph}
 
 if __name__ == "__main__":
-    compile_again(GRAPH, {settings!r})
+    {entry}(GRAPH, {settings!r})
 '''
 
 
@@ -65,39 +74,136 @@ def _compile(graph: SourceGraph, settings: Mapping[str, Any]) -> None:
     _core.compile(graph, [None] * len(graph.constants), object(), observe=None, **settings)
 
 
+def _pack(value: object) -> str:
+    return base64.b64encode(zlib.compress(pickling.dumps(value))).decode()
+
+
+def _unpack(packed: str) -> Any:
+    return pickling.loads(zlib.decompress(base64.b64decode(packed)))
+
+
+def import_again(packed: str, settings: Mapping[str, Any]) -> None:
+    call, operands = _unpack(packed)
+    Importer(tracing.trace_alone(partial(_call_on, call), made_up.make(operands), **settings))
+
+
 def compile_again(packed: str, settings: Mapping[str, Any]) -> None:
-    _compile(pickling.loads(zlib.decompress(base64.b64decode(packed))), settings)
+    _compile(_unpack(packed), settings)
 
 
-def _pack(source: SourceGraph, settings: Mapping[str, Any]) -> str:
+def run_again(packed: str, settings: Mapping[str, Any]) -> None:
+    graph, constants, fallbacks, inputs = _unpack(packed)
+    executable = _core.compile(graph, made_up.make(constants), fallbacks, observe=None, **settings)
+    with_folded(executable, executable.folding)(made_up.make(inputs))
+
+
+def _call_on(call: HostCall, operands: list[Any]) -> list[Any]:
+    fallbacks = Fallbacks()
+    fallbacks.calls.append(call)
+    return fallbacks(0, operands)
+
+
+def _with_stand_ins(source: SourceGraph) -> SourceGraph:
+    """Compiling it has the stand-ins learn each text that a script will ask for."""
     graph = SourceGraph()
     for name, args, kwargs in source.history:
         if name == "attach_launch":
             args = (args[0], _SiteStandIn(args[1]), *args[2:])
         getattr(graph, name)(*args, **kwargs)
-    # Compiling again also has the stand-ins learn each text that the script will ask for.
+    return graph
+
+
+def _expect_bug(attempt: Callable[[], None]) -> None:
     try:
-        _compile(graph, settings)
+        attempt()
     except InternalError:
-        return base64.b64encode(zlib.compress(pickling.dumps(graph))).decode()
+        return
     raise RuntimeError("it did not happen a second time")
+
+
+def import_graph(module: GraphModule, folder: Path | None = None) -> Importer:
+    """If importing meets a bug, the script has just the op that it was at."""
+    try:
+        return Importer(module)
+    except InternalError as error:
+        if (node := vars(error).pop("_node", None)) is not None:
+            _add_import_reproducer(error, node, folder)
+        raise
+
+
+def _add_import_reproducer(error: InternalError, node: Node, folder: Path | None) -> None:
+    examples = [used.meta.get("val") for used in node.all_input_nodes]
+    settings = {"dynamic": made_up.is_symbolic(examples)}
+
+    def pack() -> str:
+        assert callable(node.target)
+        operands: dict[Node, Any] = {n: Operand(i) for i, n in enumerate(node.all_input_nodes)}
+        template = map_arg((node.args, node.kwargs), operands.__getitem__)
+        packed = _pack((HostCall(node.target, template, 1, True), made_up.describe(examples)))
+        _expect_bug(lambda: import_again(packed, settings))
+        return packed
+
+    _add_script(error, "import_again", pack, settings, folder)
 
 
 def add_reproducer(
     error: InternalError, source: SourceGraph, settings: Mapping[str, Any], folder: Path | None
 ) -> None:
+    """For a bug in one of the core's passes."""
+
+    def pack() -> str:
+        graph = _with_stand_ins(source)
+        _expect_bug(lambda: _compile(graph, settings))
+        return _pack(graph)
+
+    _add_script(error, "compile_again", pack, settings, folder)
+
+
+def add_run_reproducer(
+    source: SourceGraph,
+    values: tuple[list[Any], Fallbacks, list[Any]],
+    settings: Mapping[str, Any],
+    folder: Path | None,
+    error: InternalError,
+) -> None:
+    """For a bug in a call. `values` are the graph's constants, fallbacks and described inputs.
+
+    The script is not tried here, since running the graph again could have effects.
+    """
+    constants, fallbacks, inputs = values
+
+    def pack() -> str:
+        graph = _with_stand_ins(source)
+        _compile(graph, settings)
+        return _pack((graph, made_up.describe(constants), fallbacks, inputs))
+
+    claim = "runs the graph on made-up data of the first call's sizes"
+    _add_script(error, "run_again", pack, settings, folder, claim)
+
+
+def _add_script(
+    error: InternalError,
+    entry: str,
+    pack: Callable[[], str],
+    settings: Mapping[str, Any],
+    folder: Path | None,
+    claim: str = "reproduces it",
+) -> None:
     """Writes the script into `folder` or the temporary one, and names it in the error."""
     try:
         script = _SCRIPT.format(
+            entry=entry,
             versions={name: _version(name) for name in ("tilefuse", "torch", "triton")},
             error=literal(str(error)),
-            graph=literal("\n".join(textwrap.wrap(_pack(source, settings), 96))),
+            graph=literal("\n".join(textwrap.wrap(pack(), 96))),
             settings=dict(settings),
         )
+        if folder is not None:
+            folder.mkdir(parents=True, exist_ok=True)
         descriptor, path = tempfile.mkstemp(".py", "tilefuse_bug_", folder)
         with os.fdopen(descriptor, "w", encoding="utf-8") as file:
             file.write(script)
-        outcome = f"This script reproduces it: {path}"
+        outcome = f"This script {claim}: {path}"
     except Exception as failure:  # The bug itself must still reach the user.
         outcome = f"No script could be written to reproduce it: {failure}"
     error.args = (f"{error}\n{outcome}",)

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 
 from tilefuse import _cache, _core, _options
 from tilefuse._errors import UnsupportedError
-from tilefuse._import import Importer
+from tilefuse._inspect.reproducer import import_graph
 from tilefuse._package import structure
 from tilefuse._package.interface import Interface, check_tensor, port_of
 from tilefuse._torch_compat import export_capture, export_sizes, export_tracing, tracing
@@ -88,7 +88,7 @@ def write(
         with export_sizes.as_inputs(
             traced.module, captured.program, traced.inputs, captured.branches
         ) as sizes:
-            imported = Importer(traced.module)
+            imported = import_graph(traced.module)
             interface = _interface(traced, captured, sizes)
 
     changing = [*traced.inputs, *traced.state]

@@ -26,6 +26,8 @@ _COMPARISONS = {
     f"aten::{name}"
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "isin", "bucketize", "searchsorted")
 }
+# Each with the position of the op that it runs.
+_WRAPPERS = {"auto_functionalized": 0, "auto_functionalized_v2": 0, "with_effects": 1}
 # Whether what is too large for float8_e4m3fn becomes its largest number. It used to become NaN.
 _SATURATES = not torch.tensor(1e9, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
@@ -80,6 +82,20 @@ def schema_of(target: Any) -> Schema:
         or target.namespace not in ("aten", "prims")
         or torch.Tag.nondeterministic_seeded in target.tags,
     )
+
+
+def name_of(node: Node) -> str:
+    """Its op's name. A custom op that mutates or has effects is traced inside one of PyTorch's."""
+    if isinstance(node.target, HigherOrderOperator) and node.target.name() in _WRAPPERS:
+        inner = node.args[_WRAPPERS[node.target.name()]]
+        # By the name of one of PyTorch's own ops, the core would expect that op's arguments.
+        if isinstance(inner, OpOverload) and not _is_pytorchs(inner.namespace):
+            return str(inner)
+    return schema_of(node.target).name
+
+
+def _is_pytorchs(namespace: str) -> bool:
+    return namespace in ("aten", "prims") or "c10d" in namespace
 
 
 def acts_outside(target: Any) -> bool:

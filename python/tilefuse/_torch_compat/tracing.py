@@ -9,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tilefuse._torch_compat import origins, weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
@@ -85,6 +86,17 @@ def trace_to_aten(
 def turn_to_trace() -> contextlib.AbstractContextManager[Any]:
     """Tracing changes PyTorch's globals. So a trace that Dynamo has not begun takes its lock."""
     return torch._dynamo.convert_frame.compile_lock
+
+
+def trace_alone(
+    function: Callable[[list[Any]], Any], inputs: list[Any], dynamic: bool
+) -> GraphModule:
+    """Traces ops without running them, and apart from any trace that is under way."""
+    with turn_to_trace(), torch._guards.tracing(None):
+        module: GraphModule = make_fx(
+            lambda *values: function(list(values)), tracing_mode="symbolic" if dynamic else "fake"
+        )(*inputs)
+    return module
 
 
 @contextlib.contextmanager

@@ -15,6 +15,8 @@ from marks import line_of
 import tilefuse
 from tilefuse import _core, _options
 from tilefuse._backend import compile_aten
+from tilefuse._fallbacks import Fallbacks
+from tilefuse._import import Importer
 from tilefuse._inspect import kernel_script
 from tilefuse._inspect.text import literal
 from tilefuse._kernels.site import Site
@@ -128,6 +130,49 @@ def test_bug_in_importing_is_ours_too():
     with pytest.raises(Exception, match="in the pass 'import': this is a bug") as caught:
         torch.compile(damaged, backend=corrupting(forget))(torch.rand(4, 6))
     assert line_of("damaged") in str(caught.value)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_bug_in_importing_leaves_a_reproducer(tmp_path, monkeypatch, dynamic):
+    def call(self, node, example):
+        if node.target is torch.ops.aten.cat.default:
+            raise KeyError([isinstance(size, int) for size in example.shape], example.dtype)
+        return sound(self, node, example)
+
+    sound = Importer._call
+    monkeypatch.setattr(Importer, "_call", call)
+    fn = torch.compile(
+        lambda x: torch.cat([scale(x), x.double()], 1),
+        backend="tilefuse",
+        options={"dump": tmp_path},
+        dynamic=dynamic,
+    )
+    with pytest.raises(Exception, match="This script reproduces it") as caught:
+        fn(torch.rand(4, 6))
+    message, _, path = str(caught.value.inner_exception).rpartition(": ")
+    with pytest.raises(tilefuse.InternalError) as again:
+        runpy.run_path(path, run_name="__main__")
+    assert str(again.value).splitlines()[0] == message.splitlines()[0]
+
+
+def test_bug_in_a_call_leaves_a_script_that_runs_the_graph(tmp_path, monkeypatch):
+    def fail(_self, _index, operands):
+        seen.append(operands[0].clone())
+        raise tilefuse.InternalError("late")
+
+    seen = []
+    monkeypatch.setattr(Fallbacks, "__call__", fail)
+    fn = compiled(
+        lambda x: torch.linalg.matrix_exp(scale(x) + torch.tensor([7.0] * 9)), dump=tmp_path
+    )
+    with pytest.raises(tilefuse.InternalError, match="This script runs the graph") as caught:
+        fn(torch.rand(9, 9))
+    monkeypatch.delattr(Site, "text")
+    with pytest.raises(tilefuse.InternalError, match="late"):
+        runpy.run_path(re.search(r"sizes: (.*)", str(caught.value))[1], run_name="__main__")
+    monkeypatch.undo()
+    with tilefuse.cpu():
+        torch.testing.assert_close(seen[1], scale(torch.ones(9, 9)) + 1)
 
 
 def compiled(fn, **options):
