@@ -24,6 +24,11 @@ namespace {
 
 Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
                   const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
+  // First, since a reduction that has been split no longer plainly reads every element.
+  std::map<graph::TensorId, InputReads> reads;
+  if (options.nan_check != NanCheck::Off) {
+    run_pass(options, "survey inputs", [&] { reads = input_reads(*graph); });
+  }
   // Before fusion, so that each half of a split reduction fuses with its own neighbours.
   const fusion::LimitsOf limits_of = [&](Device device) {
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
@@ -58,7 +63,7 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     std::vector<PlannedWatch> watches;
     if (options.nan_check != NanCheck::Off) {
       run_pass(options, "add NaN checks", *graph, ways,
-               [&] { watches = add_nan_checks(source, *graph, ways, options.nan_check); });
+               [&] { watches = add_nan_checks(source, *graph, ways, reads, options.nan_check); });
     }
     ProgramBuilder builder(*graph, options);
     std::vector<int> task_of_step;

@@ -38,9 +38,36 @@ bool visits_every_element(const graph::Loop& loop, const View& view, const sym::
   return true;
 }
 
+bool may_discard(const graph::Node& node, int operand, const std::vector<bool>& maskable) {
+  const auto* map = node.loop() != nullptr ? node.loop()->as<graph::Map>() : nullptr;
+  return map != nullptr &&
+         ((map->op == graph::ScalarOp::Where && operand > 0) || maskable[node.result().tensor]);
+}
+
+// By tensor: whether each use of it may be masked, because it leads only to one side of a `where`.
+std::vector<bool> find_maskable(const graph::Graph& graph) {
+  std::vector<bool> maskable(graph.tensors.size(), true);
+  graph::for_each_view(graph.outputs, [&](const View& view) { maskable[view.tensor] = false; });
+  for (size_t position = graph.nodes.size(); position-- > 0;) {
+    const graph::Node& node = graph.nodes[position];
+    graph::for_each_view(node.results, [&](const View& view) {
+      const auto old = graph.tensors[view.tensor].overwrites;
+      if (!old) return;
+      maskable[view.tensor] = false;
+      maskable[*old] = false;
+    });
+    for (int i = 0; i < node.operands.size(); ++i) {
+      const View* view = std::get_if<View>(&node.operands[i]);
+      if (view != nullptr && !may_discard(node, i, maskable)) maskable[view->tensor] = false;
+    }
+  }
+  return maskable;
+}
+
 class Survey {
  public:
-  explicit Survey(const graph::Graph& graph) : graph_(graph), updated_(graph.tensors.size()) {
+  explicit Survey(const graph::Graph& graph)
+      : graph_(graph), updated_(graph.tensors.size()), maskable_(find_maskable(graph)) {
     for (const graph::Value& input : graph.inputs) {
       if (const auto* scalar = std::get_if<graph::Scalar>(&input))
         add_symbols(scalar->value, known_);
@@ -80,7 +107,7 @@ class Survey {
         Overloaded{
             [&](const graph::Loop& loop) {
               // A copy that is then updated passes the other elements on unseen.
-              return !updated_[node.result().tensor] &&
+              return !updated_[node.result().tensor] && !may_discard(node, operand, maskable_) &&
                      visits_every_element(loop, node.operand(operand), loop.indices[operand]);
             },
             [&](const graph::Fallback& op) { return !op.aliases && !node.has_effect; },
@@ -114,6 +141,7 @@ class Survey {
 
   const graph::Graph& graph_;
   std::vector<bool> updated_;  // By tensor.
+  std::vector<bool> maskable_;
   std::set<graph::TensorId> inputs_;
   std::set<int> known_;  // The symbols that the inputs give.
   std::map<graph::TensorId, InputReads> reads_;

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "plan/input_reads.h"
+#include "plan/kept_values.h"
 #include "plan/read_checks.h"
 #include "plan/traffic.h"
 #include "plan/watched_kernel.h"
@@ -62,7 +62,8 @@ class Instrumenter {
       : source_(source),
         graph_(graph),
         ignores_infinity_(check == NanCheck::Nan),
-        read_checks_(graph, tasks) {
+        read_checks_(graph, tasks),
+        kept_values_(graph) {
     survey();
     // Tasks that belong to no node of the user's graph name this one.
     own_node_ = static_cast<int>(graph_.nodes.size());
@@ -70,8 +71,9 @@ class Instrumenter {
         {graph::Loop{graph::Fill{}}, {}, {graph_.add_tensor({DType::I64}, Device{})}});
   }
 
-  std::vector<PlannedWatch> run(std::vector<Task>& tasks) {
-    check_inputs();
+  std::vector<PlannedWatch> run(std::vector<Task>& tasks,
+                                const std::map<TensorId, InputReads>& reads) {
+    check_inputs(reads);
     for (size_t position = 0; position <= tasks.size(); ++position) {
       for (Nest& nest : read_checks_.take_before(position)) {
         tasks_.push_back({{own_node_, std::move(nest)}});
@@ -178,8 +180,7 @@ class Instrumenter {
     return nest;
   }
 
-  void check_inputs() {
-    const std::map<TensorId, InputReads> all_reads = input_reads(graph_);
+  void check_inputs(const std::map<TensorId, InputReads>& all_reads) {
     for (size_t i = 0; i < source_.input_names.size(); ++i) {
       const View* input = std::get_if<View>(&graph_.inputs[i]);
       const std::string& name = source_.input_names[i];
@@ -210,7 +211,7 @@ class Instrumenter {
     const graph::Node::Op& op = node_of(graph_, added).op;
     std::vector<TensorId> afterwards;
     if (added.work.nest) {
-      afterwards = watch_nest(*added.work.nest);
+      afterwards = watch_nest(*added.work.nest, std::holds_alternative<graph::Loop>(op));
     } else if (std::holds_alternative<graph::UserKernel>(op)) {
       afterwards = watch_kernel(added);
     } else if (std::holds_alternative<graph::Uninitialized>(op)) {
@@ -220,9 +221,9 @@ class Instrumenter {
     }
     const Expr enabled = added.enabled;
     tasks_.push_back(std::move(added));
-    for (const TensorId tensor : afterwards) {
+    for (const TensorId tensor : afterwards) read_backs_.emplace_back(tensor, watch_result(tensor));
+    for (const auto& [tensor, watch] : std::exchange(read_backs_, {})) {
       const View whole = graph_.whole(tensor);
-      const fusion::Watch watch = watch_result(tensor);
       if (enabled == 1) {
         read_checks_.place(whole, watch, position + 1);
       } else {
@@ -234,7 +235,7 @@ class Instrumenter {
 
   // Each of these gives the tensors that must be read back after the task.
 
-  std::vector<TensorId> watch_nest(Nest& nest) {
+  std::vector<TensorId> watch_nest(Nest& nest, bool is_loop) {
     std::vector<TensorId> afterwards;
     std::multimap<int, size_t> stores;  // By source call, so that the earliest is blamed.
     for (size_t i = 0; i < nest.body.size(); ++i) {
@@ -258,7 +259,10 @@ class Instrumenter {
                                : 1;
       if (matters == 0) continue;
       store.watch = watch_result(store.tensor);
-      if (matters == 1) {
+      const int stored = statement.operands[0];
+      // In the nest of a generated matmul, a load may stand for the product.
+      if (is_loop) statement.operands[0] = kept_values_.zeroed(nest, statement);
+      if (matters == 1 && statement.operands[0] == stored) {
         nest.body[position] = std::move(statement);
         continue;
       }
@@ -294,11 +298,21 @@ class Instrumenter {
       layout.offset = is_own ? 0 : -view->layout.offset;
       const std::string name =
           is_own ? "its argument " + argument.name : "the result of " + graph_.source_ops[call];
-      place = add_watch({{.call = call, .name = name, .place = stores->file, .suspects = suspects_},
-                         current_,
-                         layout},
-                        kernel.device);
+      PlannedWatch planned{
+          {.call = call, .name = name, .place = stores->file, .suspects = suspects_},
+          current_,
+          layout};
+      const bool awaits_end = stores->rewritten.contains(i) && is_watched(*result) &&
+                              graph_.tensors[*result].layout.dtype == view->layout.dtype;
+      planned.watch.raises = !awaits_end;
+      place = add_watch(planned, kernel.device);
       positions[i] = place.position;
+      if (!awaits_end) continue;
+      // What it leaves in memory counts. Its stores say whether that is its own, and name the line.
+      planned.watch.raises = true;
+      planned.watch.suspects.push_back(static_cast<int>(watches_.size()) - 1);
+      planned.layout.offset += view->layout.offset;
+      read_backs_.emplace_back(*result, add_watch(planned, kernel.device));
     }
     if (!positions.empty()) {
       task.fused = with_watches(node, {place.findings, {DType::I64}}, std::move(positions),
@@ -346,6 +360,7 @@ class Instrumenter {
   graph::Graph& graph_;
   bool ignores_infinity_;
   ReadChecks read_checks_;
+  KeptValues kept_values_;
   int own_node_ = 0;
 
   std::set<TensorId> read_;
@@ -359,13 +374,16 @@ class Instrumenter {
   std::map<TensorId, int> findings_;  // One for each device, with how many it holds.
   int current_ = -1;                  // The task that is being added.
   std::vector<int> suspects_;         // Of that task.
+  std::vector<std::pair<TensorId, fusion::Watch>> read_backs_;  // After that task.
 };
 
 }  // namespace
 
 std::vector<PlannedWatch> add_nan_checks(const graph::source::Graph& source, graph::Graph& graph,
-                                         std::vector<Task>& tasks, NanCheck check) {
-  return Instrumenter(source, graph, tasks, check).run(tasks);
+                                         std::vector<Task>& tasks,
+                                         const std::map<TensorId, InputReads>& reads,
+                                         NanCheck check) {
+  return Instrumenter(source, graph, tasks, check).run(tasks, reads);
 }
 
 void add_watches(ProgramBuilder& builder, const std::vector<PlannedWatch>& planned,

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "graph/source.h"
+#include "plan/input_reads.h"
 #include "plan/program_builder.h"
 #include "splice/splice.h"
 
@@ -22,7 +24,9 @@ struct PlannedWatch {
 /// Has each kernel check what it stores, and adds kernels that check inputs and what libraries
 /// write. They read the graph's memory only where something has written it.
 std::vector<PlannedWatch> add_nan_checks(const graph::source::Graph& source, graph::Graph& graph,
-                                         std::vector<splice::Task>& tasks, NanCheck check);
+                                         std::vector<splice::Task>& tasks,
+                                         const std::map<graph::TensorId, InputReads>& reads,
+                                         NanCheck check);
 
 /// To be called after the last step is added.
 void add_watches(ProgramBuilder& builder, const std::vector<PlannedWatch>& planned,

@@ -163,6 +163,12 @@ class WatchedSource final : public graph::KernelSource {
       for (const Value result : op.results) {
         definitions[result.id] = {op.kind, op.operands, op.results, op.attrs, {}, {}, op.location};
       }
+      // What a loop carries is blamed on the loop.
+      for (const tile::Region& region : op.regions) {
+        for (const Value carried : region.blocks.front().args) {
+          definitions[carried.id] = {op.kind, {}, {}, {}, {}, {}, op.location};
+        }
+      }
       if (!stores_floats(function, op)) return;
       for (int64_t i = 0; i < std::ssize(params); ++i) {
         if (effects.accessors[i].contains(&op) && positions_.contains(params[i].argument)) {
@@ -220,7 +226,13 @@ std::optional<Stores> stores_of(const graph::Node& launch) {
     // A store through a descriptor has no mask that says which of its lanes count.
     bool is_understood =
         std::ranges::all_of(function.types, [](const auto& type) { return type.opaque.empty(); });
+    std::set<const Op*> repeated;
     tile::walk(function.body, [&](const Op& op) {
+      if (op.kind == OpKind::For || op.kind == OpKind::While) {
+        for (const tile::Region& region : op.regions) {
+          tile::walk(region, [&](const Op& inner) { repeated.insert(&inner); });
+        }
+      }
       is_understood &= op.kind != OpKind::Opaque ||
                        (is_assembly(op) && std::ranges::none_of(op.operands, [&](Value operand) {
                           return function.type(operand).is_pointer();
@@ -233,8 +245,12 @@ std::optional<Stores> stores_of(const graph::Node& launch) {
 
     const tile::Effects effects = tile::effects_of(module);
     for (size_t i = 0; i < text.params.size(); ++i) {
+      int writers = 0;
       for (const Op* op : effects.accessors[i]) {
         const int operand = text.params[i].argument;
+        if (info(op->kind).writes && (++writers > 1 || repeated.contains(op))) {
+          stores.rewritten.insert(operand);
+        }
         if (!stores_floats(function, *op)) {
           if (info(op->kind).writes) stores.recast.insert(operand);
         } else if (op->kind == OpKind::AtomicRmw) {

@@ -17,6 +17,8 @@ struct Stores {
   std::set<int> summed;
   /// The operands that it writes as another type, whose values the check does not see.
   std::set<int> recast;
+  /// The operands in which a later store may replace an earlier one's values.
+  std::set<int> rewritten;
 };
 
 /// Gives nothing if the kernel may write in a way that is not understood.

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 
 import pytest
 import torch
@@ -232,6 +233,22 @@ def test_fallback_and_library_call(device):
     )
 
 
+@torch.library.custom_op("nan_check_tests::invert_", mutates_args=["x"])
+def invert_(x: torch.Tensor) -> None:
+    x.reciprocal_()
+
+
+def test_custom_op_that_mutates_has_its_own_name(device):
+    def fn(x):
+        y = x + 1
+        invert_(y)  # invert
+        return y.tanh()
+
+    message = message_of(checked(fn), torch.arange(-1.0, 3, device=device))
+    assert message.startswith("the step invert_ wrote 1 infinity to the result of nan_check_tests.")
+    assert f"made by nan_check_tests.invert_.default at {line_of('invert')}" in message
+
+
 def test_only_nan_ignores_infinities(device):
     def fn(x, keep):
         masked = x.masked_fill(~keep, -INF)  # mask
@@ -334,10 +351,138 @@ def masked_load(x, memory):
     return root(memory, 10)[:10]
 
 
-@pytest.mark.parametrize("fn", [into_argument, overwritten, appended, indexed, masked_load])
+def first_ten(x):
+    return torch.arange(len(x), device=x.device) < 10
+
+
+def filled_under_a_mask(x, memory):
+    memory.masked_fill_(first_ten(x), 0)
+
+
+def assigned_under_a_mask(x, memory):
+    memory[first_ten(x)] = 2.0
+    return memory[:10].sum()
+
+
+def part_filled_under_a_mask(x, memory):
+    memory[5:25].masked_fill_(first_ten(x)[:20], 0)
+
+
+def filled_and_multiplied(x, memory):
+    return memory.masked_fill_(first_ten(x), 1)[None, :10] @ x.view(10, 4)
+
+
+def merged(x, memory):
+    memory.copy_(torch.where(first_ten(x), x, memory))
+
+
+def selected(x, memory):
+    return torch.where(x < 0, memory, 0)
+
+
+def computed_and_selected(x, memory):
+    return (memory.double() * 2).masked_fill(x >= 0, 0).sum()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        into_argument,
+        overwritten,
+        appended,
+        indexed,
+        masked_load,
+        filled_under_a_mask,
+        assigned_under_a_mask,
+        part_filled_under_a_mask,
+        filled_and_multiplied,
+        merged,
+        selected,
+        computed_and_selected,
+    ],
+)
 def test_arguments_that_nothing_has_written_yet(device, fn):
     x = torch.rand(40, device=device)
     checked(fn)(x, torch.full_like(x, NAN))
+
+
+def test_transpose_of_garbage_is_filled_under_a_mask(device):
+    memory = torch.full((40, 4), NAN, device=device)
+    checked(lambda memory: memory.t().masked_fill_(first_ten(memory), 0))(memory)
+
+
+@pytest.mark.parametrize("gpu_schedules", [False, True])
+def test_nan_that_a_mask_lets_through_is_found(gpu_schedules):
+    x, garbage = with_values(torch.rand(40), {7: -1}), torch.full((40,), NAN)
+    message = message_of(scheduled(selected, gpu_schedules=gpu_schedules), x, garbage)
+    assert "wrote 1 NaN" in message
+    assert "reads from the input memory" in message
+    compiled = scheduled(lambda x, memory: merged(x.log(), memory), gpu_schedules=gpu_schedules)
+    assert re.search(r"wrote 1 NaN .* first at index \[7\]", message_of(compiled, x, garbage))
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_overflow_on_the_way_into_an_argument_is_found(own):
+    def product(a, out):
+        out.copy_(a @ a)
+
+    def narrowed(a, out):
+        out.copy_(chosen := torch.where(a > 0, a, out))
+        return chosen[:1, :1] @ a[:1] / 1e30
+
+    a = torch.full((8, 8), 1e19)
+    for fn, out in ((product, torch.zeros(8, 8)), (narrowed, torch.zeros(8, 8).half())):
+        assert "64 infinities" in message_of(scheduled(fn, own_matmuls=own), a, out)
+
+
+@triton.jit
+def running_maximum_kernel(x, out, rows):
+    i = tl.arange(0, 4)
+    tl.store(out + i, -float("inf"))
+    for row in range(rows):
+        root = tl.sqrt(tl.load(x + row * 4 + i))
+        best = tl.maximum(tl.load(out + i), root, propagate_nan=tl.PropagateNan.ALL)
+        tl.store(out + i, best)
+
+
+@triton.jit
+def latest_maximum_kernel(x, out, rows):
+    i = tl.arange(0, 4)
+    best = tl.full([4], -float("inf"), tl.float32)
+    for row in range(rows + 1):
+        tl.store(out + i, best)
+        root = tl.sqrt(tl.load(x + row * 4 + i, mask=row < rows))
+        best = tl.maximum(best, root, propagate_nan=tl.PropagateNan.ALL)
+
+
+@pytest.mark.parametrize("is_callers", [False, True])
+@pytest.mark.parametrize("kernel", [running_maximum_kernel, latest_maximum_kernel])
+def test_only_what_a_kernel_leaves_in_memory_counts(device, kernel, is_callers):
+    def fn(x, out):
+        out = out if is_callers else torch.zeros_like(out)
+        kernel[(1,)](x, out[1], len(x))
+        return out[1] * 2
+
+    x, out = torch.rand(3, 4, device=device), torch.zeros(2, 4, device=device)
+    compiled = checked(fn)
+    torch.testing.assert_close(compiled(x, out), x.sqrt().amax(0) * 2)
+    message = message_of(compiled, with_values(x, {(0, 2): -1}), out)
+    assert "wrote 1 NaN to its argument out (float32[4]), first at index [2]" in message
+    assert "first seen in the kernel at" in message
+
+
+def test_garbage_beside_what_a_loop_stores_raises_nothing(device):
+    def fn(x, out):
+        copy_rows_kernel[(1,)](x, out, len(x))
+
+    checked(fn)(torch.rand(3, 4, device=device), torch.full((5, 4), NAN, device=device))
+
+
+@triton.jit
+def copy_rows_kernel(x, out, rows):
+    for row in range(rows):
+        i = row * 4 + tl.arange(0, 4)
+        tl.store(out + i, tl.load(x + i))
 
 
 def test_nan_that_replaces_garbage_is_found(device):
@@ -412,6 +557,13 @@ def test_infinity_that_no_store_of_a_float_shows(device, fn):
 def test_partial_results_of_a_reduction_are_not_the_users(device):
     x = with_values(torch.zeros(1 << 18, device=device, dtype=torch.bool), {5: True})
     assert checked(lambda x: torch.where(x, 1.0, -INF).amax())(x) == 1
+
+
+def test_input_of_a_split_reduction_is_checked(device):
+    x = with_values(torch.rand(300_001, device=device), {77: -INF})
+    assert message_of(checked(lambda x: x.amax()), x) == (
+        "the input x (float32[300001]) holds 1 infinity, first at index [77]"
+    )
 
 
 def test_bert_trains_under_autocast(device):
