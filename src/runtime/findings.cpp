@@ -48,7 +48,7 @@ class Inquiry {
 
   void raise_first() const {
     const auto found = std::ranges::find_if(program_.watches, [&](const Watch& watch) {
-      return watch.raises && finding(watch).count != 0 && finding(witness(watch)).count != 0;
+      return watch.raises && finding(watch).count != 0 && witnessed(watch).count != 0;
     });
     if (found == program_.watches.end()) return;
     const Watch& watch = *found;
@@ -60,7 +60,7 @@ class Inquiry {
     const Step& step = program_.steps[watch.step];
     std::string message = cat("the step ", step.name, " wrote ", amount(watch), " to ",
                               tensor(watch), first(watch), describe_origins(program_, step));
-    if (const int64_t line = finding(witness(watch)).blame % Finding::kInfinity; line != 0) {
+    if (const int64_t line = witnessed(watch).blame % Finding::kInfinity; line != 0) {
       message += cat("\n  first seen in the kernel at ", watch.place, ':', line);
     }
     for (const int index : watch.suspects) {
@@ -78,10 +78,10 @@ class Inquiry {
   }
 
   // If a watch reads back what a user's kernel has left, its last suspect saw the kernel's stores.
-  const Watch& witness(const Watch& watch) const {
-    if (watch.suspects.empty()) return watch;
+  const Finding& witnessed(const Watch& watch) const {
+    if (watch.suspects.empty()) return finding(watch);
     const Watch& last = program_.watches[watch.suspects.back()];
-    return last.step >= 0 ? last : watch;
+    return finding(last.step >= 0 ? last : watch);
   }
 
   std::vector<int64_t> values(const std::vector<Slot>& slots) const {
