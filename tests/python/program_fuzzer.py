@@ -31,6 +31,7 @@ INTEGERS = [torch.int64, torch.int64, torch.int32, torch.int8, torch.uint8, torc
 LENGTHS = [1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67]
 LONG_LENGTHS = [300, 1025, 4096, 9001, 70001]
 MOST_ELEMENTS = 300_000
+ONE_THREADS_ELEMENTS = 32_768
 NAMESPACE = {"torch": torch, "F": torch.nn.functional}
 
 EXACT = [
@@ -169,6 +170,8 @@ class Program:
             return
         if "@" in template and x.numel() * y.numel() > MOST_ELEMENTS * math.prod(x.shape[-1:]) ** 2:
             return
+        if ".sum(" in template and x.element_size() == 2 and x.numel() > ONE_THREADS_ELEMENTS:
+            return  # Eager rounds each thread's share to the narrow type.
         if kind is MUTATIONS and overlaps_itself(x):
             return
         if "unflatten" in template and x.dim() == 0:
@@ -270,8 +273,6 @@ def check(seed, device="cpu", backend="tilefuse", quick=False):
         except Exception as error:
             if device != "cpu":
                 torch.cuda.synchronize()  # After a fault everything fails, which is no excuse.
-            if quick and "but the graph expects" in str(error):
-                return check(seed, device, backend)  # Quick tracing lacks some guards on sizes.
             try:
                 # It is known to be wrong when inputs begin to overlap, which is no excuse.
                 program.compare(peer, [call for call in program.calls if call[1] is None], quick)

@@ -2,8 +2,8 @@
 
 import operator
 
+import sympy
 import torch
-from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -61,6 +61,18 @@ def run_by_pytorch(module):
     return lambda inputs: module(*inputs)
 
 
+def _guards_hold(module, inputs):
+    """PyTorch's `eval_guards` lets sizes through that break the guards of such a trace."""
+    examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+    traced, given = (
+        [n for x in tensors for n in (*x.shape, *x.stride())] for tensors in (examples, inputs)
+    )
+    traced = [n.node.expr if isinstance(n, torch.SymInt) else sympy.Integer(n) for n in traced]
+    values = {n: sympy.Integer(v) for n, v in zip(traced, given, strict=True) if n.is_Symbol}
+    conditions = [*map(sympy.Eq, traced, given), *(each.expr for each in module.shape_env.guards)]
+    return all(condition.xreplace(values) is sympy.true for condition in conditions)
+
+
 def compile_quickly(function, dynamic, compile_aten):
     """Unless it is dynamic, the result may be called only with the values that it first gets."""
     functional = torch.func.functionalize(function)
@@ -70,7 +82,7 @@ def compile_quickly(function, dynamic, compile_aten):
         nonlocal module, run
         if not dynamic:
             run = compile_aten(_record(functional, inputs))
-        elif not module or not symbolic_shapes.eval_guards(module, *inputs, ignore_static=False):
+        elif not module or not _guards_hold(module, inputs):
             module = make_fx(functional, tracing_mode="symbolic")(*inputs)
             run = compile_aten(module)
         return list(run(list(inputs)))

@@ -23,6 +23,7 @@ def frequent_switches():
 
 
 def on_threads(work):
+    compiled(plain)  # PyTorch's first lookup of a back end is not thread-safe.
     together = threading.Barrier(THREADS)
 
     def run(thread):
