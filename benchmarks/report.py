@@ -26,7 +26,8 @@ def rows(name: str, result: Result) -> str:
     for contender in sorted(result.seconds, key=lambda contender: contender != OURS):
         seconds = result.seconds[contender]
         line = f"{contender:<18}{_duration(statistics.median(seconds)):>10}"
-        if ours and contender != OURS:
+        # What a compiler adds to a baseline can be less than nothing, and then has no ratio.
+        if ours and min(ours) > 0 and contender != OURS:
             line += "  " + _spread([peer / own for peer, own in zip(seconds, ours, strict=True)])
         lines.append(line)
     for contender, peak in result.peak_bytes.items():

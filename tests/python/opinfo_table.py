@@ -58,6 +58,12 @@ Results, gradients and changes to inputs must match eager:
 - Random ops follow `torch.manual_seed`, but draw other bits than eager's.
 - On a GPU, sums that are scattered use atomics, so their last bits vary. Under
   `torch.use_deterministic_algorithms(True)` they fall back. On a CPU they are always made in order.
+- A sum of nothing but `-0.0` is `-0.0`. A variance overflows for values near the type's largest.
+- Some results are numbers where eager's are NaN: `i0` and `i1` of infinity, a remainder by a
+  denormal, layer norm beyond about 1e20, and causal attention with a negative scale.
+- `hardtanh` passes a gradient on at NaN, where eager gives 0.
+- With a size from data that turns out to be 1, `squeeze()` keeps the axis, as PyTorch traced it.
+- PyTorch refuses to trace a write through `unfold`.
 
 ## Table
 
