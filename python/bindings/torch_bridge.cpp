@@ -1,5 +1,7 @@
 #include "bindings/torch_bridge.h"
 
+#include <nanobind/stl/string.h>
+
 #include <cstring>
 
 #include "bindings/graph_pool.h"
@@ -29,7 +31,8 @@ TorchBridge& TorchBridge::get() {
 }
 
 TorchBridge::TorchBridge(const nb::module_& settings)
-    : arenas_(host_),
+    : host_(std::bind_front(&TorchBridge::diagnose, this)),
+      arenas_(host_),
       lanes_(make_graph_pool),
       tensor_type_(settings.attr("TensorBase")),
       in_memory_(settings.attr("in_memory")),
@@ -98,6 +101,21 @@ nb::list TorchBridge::wrap(std::span<const runtime::Value> values) const {
   nb::list list;
   for (const runtime::Value& value : values) list.append(std::visit(convert, value));
   return list;
+}
+
+std::string TorchBridge::diagnose(const runtime::LibraryCall& call,
+                                  std::span<runtime::LibraryArgument> arguments) {
+  const nb::gil_scoped_acquire gil;
+  const Overloaded convert{
+      [&](const runtime::Value& value) -> nb::object { return wrap(std::span(&value, 1))[0]; },
+      [&](const std::vector<runtime::Value>& items) -> nb::object { return wrap(items); },
+  };
+  nb::list given;
+  for (const runtime::LibraryArgument& argument : arguments) {
+    given.append(std::visit(convert, argument));
+  }
+  const nb::module_ adapter = nb::module_::import_("tilefuse._torch_compat.library_errors");
+  return nb::cast<std::string>(adapter.attr("error_of")(call.op, call.overload, given));
 }
 
 nb::object TorchBridge::suspend_autocast() const {

@@ -37,6 +37,8 @@ class TorchBridge {
 
  private:
   explicit TorchBridge(const nanobind::module_& settings);
+  std::string diagnose(const runtime::LibraryCall& call,
+                       std::span<runtime::LibraryArgument> arguments);
 
   runtime::TorchHost host_;
   runtime::ArenaPool arenas_;

@@ -140,7 +140,9 @@ std::byte* Frame::scratch(Device device, int64_t bytes) {
 
 CudaStream& Frame::open_stream(Device device) {
   leave_device();
-  return stream_.emplace(CudaDevice::get(device.index), host_.stream(device));
+  CudaStream& opened = stream_.emplace(CudaDevice::get(device.index), host_.stream(device));
+  is_captured_by_caller_ = opened.handle() != recording_stream_ && opened.capturing();
+  return opened;
 }
 
 void Frame::leave_device() {

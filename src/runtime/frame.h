@@ -64,6 +64,10 @@ class Frame {
   CudaStream& stream(Device device) {
     return stream_ && stream_->index() == device.index ? *stream_ : open_stream(device);
   }
+  /// Whether that stream is being recorded into a CUDA graph other than the runtime's own.
+  bool is_captured_by_caller() const { return is_captured_by_caller_; }
+  /// Says that the runtime records its own graphs from this stream.
+  void record_from(void* stream) { recording_stream_ = stream; }
   /// Lets host code run that may change the thread's device and stream.
   void leave_device();
   /// Reads a buffer's address again, after a fallback that may have moved it.
@@ -99,6 +103,8 @@ class Frame {
   std::optional<ArenaPool::Arena> cpu_arena_;
 
   std::optional<CudaStream> stream_;
+  std::optional<void*> recording_stream_;
+  bool is_captured_by_caller_ = false;
   Memory scratch_;
   int64_t scratch_bytes_ = 0;
 

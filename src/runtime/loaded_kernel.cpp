@@ -13,12 +13,16 @@ LoadedKernel::LoadedKernel(Kernel kernel, Device device)
 }
 
 const CudaDevice::Function& LoadedKernel::function(Frame& frame) const {
-  const CudaDevice::Function* function = function_.load(std::memory_order_acquire);
-  if (function == nullptr) {
-    function = &frame.stream(device_).device().load(std::get<CudaCode>(kernel_.code));
-    function_.store(function, std::memory_order_release);
+  if (is_loaded_.load(std::memory_order_acquire)) return *function_;
+  const std::lock_guard lock(mutex_);
+  if (function_ == nullptr) {
+    const CudaStream& stream = frame.stream(device_);
+    function_ = stream.device().load(std::get<CudaCode>(kernel_.code));
+    is_loaded_.store(true, std::memory_order_release);
+    // Not in a destructor, which a garbage collector may run in the middle of a capture.
+    if (!stream.capturing()) stream.device().unload_unused();
   }
-  return *function;
+  return *function_;
 }
 
 std::string_view LoadedKernel::refusal(Frame& frame) const {
@@ -58,7 +62,10 @@ void LoadedKernel::launch(std::span<const int64_t> arguments, std::array<int64_t
     maps.push_back(encode_tensor_map(code.tensor_maps[maps.size()], params, arguments));
     pointers[i] = &maps.back();
   }
-  frame.stream(device_).launch(code, function(frame).handle, grid, pointers.data());
+  const CudaDevice::Function& loaded = function(frame);
+  CudaStream& stream = frame.stream(device_);
+  if (frame.is_captured_by_caller()) loaded.stays = true;
+  stream.launch(code, loaded.handle, grid, pointers.data());
 }
 
 }  // namespace tilefuse::runtime

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -30,7 +32,9 @@ class LoadedKernel {
   Kernel kernel_;
   Device device_;
   std::optional<CpuKernel> cpu_;
-  mutable std::atomic<const CudaDevice::Function*> function_ = nullptr;
+  mutable std::mutex mutex_;
+  mutable std::atomic<bool> is_loaded_ = false;
+  mutable std::shared_ptr<const CudaDevice::Function> function_;
 };
 
 }  // namespace tilefuse::runtime

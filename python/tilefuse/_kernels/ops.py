@@ -76,9 +76,16 @@ def owning_records(module: torch.fx.GraphModule) -> Iterator[object]:
     for number, value in records_in(module, (MUTATING, *PURE)).items():
         owner.append(value)
         _unowned.pop(number, None)
+    with owning_new_records(owner):
+        yield owner
+
+
+@contextlib.contextmanager
+def owning_new_records(owner: list[Any]) -> Iterator[None]:
+    """Those that are made or adopted meanwhile last no longer than `owner`."""
     token = _owner.set(owner)
     try:
-        yield owner
+        yield
     finally:
         _owner.reset(token)
 

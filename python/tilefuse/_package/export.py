@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from tilefuse import _cache, _core, _options
 from tilefuse._errors import UnsupportedError
 from tilefuse._inspect.reproducer import import_graph
+from tilefuse._kernels.ops import owning_new_records
 from tilefuse._package import structure
 from tilefuse._package.interface import Interface, check_tensor, port_of
 from tilefuse._torch_compat import export_capture, export_sizes, export_tracing, tracing
@@ -67,7 +68,8 @@ def export(
     `args` and `kwargs` are example inputs, on which kernels are tuned. Neither they nor the model
     are changed. `dynamic_shapes` is as for `torch.export.export`.
     """
-    write(model, args, kwargs or {}, dynamic_shapes, Path(path), _settings(options))
+    with owning_new_records([]):
+        write(model, args, kwargs or {}, dynamic_shapes, Path(path), _settings(options))
 
 
 def write(

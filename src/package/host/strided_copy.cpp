@@ -134,13 +134,15 @@ void copy_on_gpu(const runtime::TensorInfo& to, const runtime::TensorInfo& from,
   for (const Loop& loop : inner) count *= loop.size;
 
   const runtime::CudaCode code{.cubin = kCopyKernel, .entry = "tilefuse_copy", .num_warps = kWarps};
-  void* function = stream.device().load(code).handle;
+  const auto function = stream.device().load(code);
+  function->stays = true;
   constexpr int64_t kThreads = int64_t{kWarps} * 32;
   walk(std::span(nest.loops).subspan(depth), to.data, from.data,
        [&](std::byte* target, const std::byte* source) {
          std::array<void*, 5> params{static_cast<void*>(&target), static_cast<void*>(&source),
                                      &count, &nest.run, &inner};
-         stream.launch(code, function, {(count + kThreads - 1) / kThreads, 1, 1}, params.data());
+         stream.launch(code, function->handle, {(count + kThreads - 1) / kThreads, 1, 1},
+                       params.data());
        });
 }
 

@@ -27,16 +27,16 @@ int CudaDevice::attribute(int which) const {
   return value;
 }
 
-const CudaDevice::Function& CudaDevice::load(const CudaCode& code) {
+std::shared_ptr<const CudaDevice::Function> CudaDevice::load(const CudaCode& code) {
   std::string key = cat(code.entry, ' ', code.num_warps, ' ', code.shared_bytes, ' ', code.cubin);
   const std::lock_guard lock(mutex_);
   if (const auto found = functions_.find(key); found != functions_.end()) return found->second;
 
   const auto check = [&](CudaDriver::Result result) { driver_.check(result, "loading a kernel"); };
-  Function function;
-  void* module = nullptr;
-  check(driver_.load_module(&module, code.cubin.data()));
-  check(driver_.module_function(&function.handle, module, code.entry.c_str()));
+  const auto loaded = std::make_shared<Function>();
+  Function& function = *loaded;
+  check(driver_.load_module(&function.module, code.cubin.data()));
+  check(driver_.module_function(&function.handle, function.module, code.entry.c_str()));
 
   int most_threads = 0;
   int static_bytes = 0;
@@ -61,7 +61,17 @@ const CudaDevice::Function& CudaDevice::load(const CudaCode& code) {
   if (code.num_ctas > kLargestPortableCluster) {
     check(driver_.set_function_attribute(function.handle, CudaDriver::kFunctionLargeClusters, 1));
   }
-  return functions_.emplace(std::move(key), std::move(function)).first->second;
+  return functions_.emplace(std::move(key), loaded).first->second;
+}
+
+void CudaDevice::unload_unused() {
+  const std::lock_guard lock(mutex_);
+  const RelaxedCapture relaxed(driver_);
+  std::erase_if(functions_, [&](const auto& entry) {
+    const std::shared_ptr<const Function>& function = entry.second;
+    return function.use_count() == 1 && !function->stays &&
+           driver_.unload_module(function->module) == 0;
+  });
 }
 
 CudaBlas& CudaDevice::blas() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -17,8 +18,11 @@ class CudaBlas;
 class CudaDevice {
  public:
   struct Function {
+    void* module = nullptr;
     void* handle = nullptr;
     std::string refusal;  ///< Why this device cannot run it, if it cannot.
+    /// Whether it must never be unloaded, since a caller's CUDA graph may hold on to it.
+    mutable std::atomic<bool> stays = false;
   };
 
   static CudaDevice& get(int index);
@@ -28,11 +32,12 @@ class CudaDevice {
   void* context() const { return context_; }
   int attribute(int which) const;
 
-  // These two need the context to be current.
+  // These three need the context to be current.
 
-  /// Code is never unloaded, because a caller's CUDA graph may hold on to it. Equal cubins share
-  /// one copy instead.
-  const Function& load(const CudaCode& code);
+  /// Equal cubins share one copy.
+  std::shared_ptr<const Function> load(const CudaCode& code);
+  /// Unloads the code that nobody holds, for which the driver waits until it has stopped running.
+  void unload_unused();
   CudaBlas& blas();
 
  private:
@@ -44,7 +49,7 @@ class CudaDevice {
   void* context_ = nullptr;
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Function> functions_;
+  std::unordered_map<std::string, std::shared_ptr<const Function>> functions_;
   std::once_flag blas_once_;
   std::shared_ptr<CudaBlas> blas_;
 };

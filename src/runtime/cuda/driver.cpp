@@ -21,6 +21,7 @@ CudaDriver load_driver() {
   library->bind(driver.get_context, "cuCtxGetCurrent");
   library->bind(driver.set_context, "cuCtxSetCurrent");
   library->bind(driver.load_module, "cuModuleLoadData");
+  library->bind(driver.unload_module, "cuModuleUnload");
   library->bind(driver.module_function, "cuModuleGetFunction");
   library->bind(driver.get_function_attribute, "cuFuncGetAttribute");
   library->bind(driver.set_function_attribute, "cuFuncSetAttribute");

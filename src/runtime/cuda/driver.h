@@ -61,6 +61,7 @@ struct CudaDriver {
   Result (*get_context)(void** context);
   Result (*set_context)(void* context);
   Result (*load_module)(void** module, const void* image);
+  Result (*unload_module)(void* module);
   Result (*module_function)(void** function, void* module, const char* name);
   Result (*get_function_attribute)(int* value, int attribute, void* function);
   Result (*set_function_attribute)(void* function, int attribute, int value);
@@ -90,6 +91,21 @@ struct CudaDriver {
                               const uint64_t* sizes, const uint64_t* strides, const uint32_t* block,
                               const uint32_t* steps, int interleave, int swizzle, int promotion,
                               int padding);
+};
+
+/// While it lives, this thread may make calls that a capture elsewhere would forbid.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const CudaDriver& driver) : driver_(driver) {
+    driver_.exchange_capture_mode(&mode_);
+  }
+  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  const CudaDriver& driver_;
+  int mode_ = CudaDriver::kCaptureRelaxed;
 };
 
 }  // namespace tilefuse::runtime

@@ -22,10 +22,8 @@ CudaGraph::CudaGraph(const CudaStream& stream, const std::function<void()>& queu
 
 CudaGraph::~CudaGraph() {
   // A garbage collector may get here in the middle of a caller's own capture, which must survive.
-  int mode = CudaDriver::kCaptureRelaxed;
-  driver_.exchange_capture_mode(&mode);
+  const RelaxedCapture relaxed(driver_);
   driver_.destroy_instance(handle_);
-  driver_.exchange_capture_mode(&mode);
 }
 
 void CudaGraph::launch(const CudaStream& stream) const {

@@ -91,7 +91,7 @@ std::optional<Replayer::Call> Replayer::begin(Frame& frame, const WorkspacePlan&
   const auto arena = std::ranges::find(plan.arenas, device, &WorkspacePlan::Arena::device);
   const int64_t arena_bytes = arena == plan.arenas.end() ? 0 : arena->bytes;
   const CudaStream& stream = frame.stream(device);
-  if (arena_bytes > kLargestArena || stream.capturing()) return std::nullopt;
+  if (arena_bytes > kLargestArena || frame.is_captured_by_caller()) return std::nullopt;
   Lane::Lease lane = lanes.lease(stream);
   if (!lane) return std::nullopt;
 
@@ -210,6 +210,7 @@ std::unique_ptr<CudaGraph> Replayer::Call::record(const std::function<void()>& q
   std::unique_ptr<CudaGraph> graph;
   CudaDevice& gpu = CudaDevice::get(device().index);
   frame_->leave_device();
+  frame_->record_from(lane_->side_stream());
   recording_->pool->enter([&] {
     const CudaStream side(gpu, lane_->side_stream());
     spare_streams_ = lane_->spare_streams();

@@ -3,18 +3,32 @@
 #include <algorithm>
 
 namespace tilefuse::runtime {
+namespace {
 
-TorchHost::TorchHost() : dtype_by_code_(std::ranges::max(shim_.dtypes) + 1) {
+[[noreturn]] void raise(std::string_view what, const std::string& cause) {
+  if (cause.find("out of memory") != std::string::npos) throw OutOfMemory(cause);
+  fail(ErrorKind::Runtime, what, " failed: ", cause);
+}
+
+}  // namespace
+
+TorchHost::TorchHost(Diagnosis diagnosis)
+    : diagnosis_(std::move(diagnosis)), dtype_by_code_(std::ranges::max(shim_.dtypes) + 1) {
   for (int i = 0; i < TorchShim::kDTypeCount; ++i) {
     dtype_by_code_[shim_.dtypes[i]] = static_cast<DType>(i);
   }
 }
 
 void TorchHost::check(TorchShim::Status status, std::string_view what) const {
+  if (status != 0) raise(what, shim_.last_error());
+}
+
+void TorchHost::check(TorchShim::Status status, const LibraryCall& call,
+                      std::span<LibraryArgument> arguments) const {
   if (status == 0) return;
-  const std::string cause = shim_.last_error();
-  if (cause.find("out of memory") != std::string::npos) throw OutOfMemory(cause);
-  fail(ErrorKind::Runtime, what, " failed: ", cause);
+  const bool is_hidden = shim_.error_text == nullptr && diagnosis_;
+  const std::string found = is_hidden ? diagnosis_(call, arguments) : "";
+  raise(call.op, found.empty() ? shim_.last_error() : found);
 }
 
 Tensor TorchHost::share(const Tensor& tensor) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "runtime/host.h"
 #include "runtime/torch/shim.h"
@@ -28,7 +30,11 @@ class TorchHost final : public Host {
     bool enabled_;
   };
 
-  TorchHost();
+  /// Repeats a library call that failed, and gives the text of its error. PyTorch 2.11's shim only
+  /// prints that.
+  using Diagnosis = std::function<std::string(const LibraryCall&, std::span<LibraryArgument>)>;
+
+  explicit TorchHost(Diagnosis diagnosis = {});
 
   static Tensor own(void* handle) { return Tensor(handle, TorchShim::release); }
   /// An owning reference to the same tensor.
@@ -50,13 +56,16 @@ class TorchHost final : public Host {
 
  private:
   void check(TorchShim::Status status, std::string_view what) const;
+  void check(TorchShim::Status status, const LibraryCall& call,
+             std::span<LibraryArgument> arguments) const;
   int32_t code_of(DType dtype) const { return shim_.dtypes[static_cast<int>(dtype)]; }
   std::vector<Value> call_attention(const LibraryCall& call, std::span<LibraryArgument> arguments);
-  TorchShim::Word box(Value& value);
-  TorchShim::Word box(LibraryArgument& argument, bool optional);
+  TorchShim::Word box(const Value& value);
+  TorchShim::Word box(const LibraryArgument& argument, bool optional);
 
   TorchShim shim_;
   TorchThreads threads_;
+  Diagnosis diagnosis_;
   std::vector<std::optional<DType>> dtype_by_code_;
 };
 

@@ -14,35 +14,33 @@ constexpr std::string_view kCudnnAttention = "aten::_scaled_dot_product_cudnn_at
 }  // namespace
 
 /// The dispatcher takes the ownership of every handle on its stack.
-TorchShim::Word TorchHost::box(Value& value) {
+TorchShim::Word TorchHost::box(const Value& value) {
   using Word = TorchShim::Word;
-  return std::visit(Overloaded{
-                        [&](std::monostate) {
-                          void* handle = nullptr;
-                          check(shim_.new_undefined(&handle), "making a tensor");
-                          return std::bit_cast<Word>(handle);
-                        },
-                        [&](Tensor& tensor) {
-                          if (!tensor.owns()) tensor = share(tensor);
-                          return std::bit_cast<Word>(tensor.leak());
-                        },
-                        [](Object&) -> Word { TF_FAIL("an object cannot go to a library call"); },
-                        [](int64_t integer) { return static_cast<Word>(integer); },
-                        [](bool truth) { return static_cast<Word>(truth); },
-                        [](double real) { return std::bit_cast<Word>(real); },
-                    },
-                    value);
+  return std::visit(
+      Overloaded{
+          [&](std::monostate) {
+            void* handle = nullptr;
+            check(shim_.new_undefined(&handle), "making a tensor");
+            return std::bit_cast<Word>(handle);
+          },
+          [&](const Tensor& tensor) { return std::bit_cast<Word>(share(tensor).leak()); },
+          [](const Object&) -> Word { TF_FAIL("an object cannot go to a library call"); },
+          [](int64_t integer) { return static_cast<Word>(integer); },
+          [](bool truth) { return static_cast<Word>(truth); },
+          [](double real) { return std::bit_cast<Word>(real); },
+      },
+      value);
 }
 
-TorchShim::Word TorchHost::box(LibraryArgument& argument, bool optional) {
+TorchShim::Word TorchHost::box(const LibraryArgument& argument, bool optional) {
   TorchShim::Word word = 0;
-  if (auto* items = std::get_if<std::vector<Value>>(&argument)) {
+  if (const auto* items = std::get_if<std::vector<Value>>(&argument)) {
     void* list = nullptr;
     check(shim_.new_list(items->size(), &list), "making a list");
-    for (Value& item : *items) check(shim_.list_push(list, box(item)), "making a list");
+    for (const Value& item : *items) check(shim_.list_push(list, box(item)), "making a list");
     word = std::bit_cast<TorchShim::Word>(list);
   } else {
-    auto& value = std::get<Value>(argument);
+    const auto& value = std::get<Value>(argument);
     if (optional && std::holds_alternative<std::monostate>(value)) return 0;
     word = box(value);
   }
@@ -78,7 +76,7 @@ std::vector<Value> TorchHost::call_attention(const LibraryCall& call,
     check(function(tensor(0), tensor(1), tensor(2), head..., dropout, flag(tail + 1),
                    flag(tail + 2), scale, &out[0], &out[1], &out[2], &out[3], &lengths[0],
                    &lengths[1], &out[4], &out[5], &out[6]),
-          call.op);
+          call, arguments);
   };
   if (flash) {
     invoke(shim_.flash_attention);
@@ -107,7 +105,7 @@ std::vector<Value> TorchHost::call_library(const LibraryCall& call,
   }
   check(shim_.call_dispatcher(call.op.c_str(), call.overload.c_str(), stack.data(),
                               TorchShim::kVersion),
-        call.op);
+        call, arguments);
 
   std::vector<Value> results(call.results.size());
   for (int i = 0; i < results.size(); ++i) {

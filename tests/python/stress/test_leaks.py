@@ -2,16 +2,21 @@
 
 import ctypes
 import gc
+import multiprocessing
 import os
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
-from workloads import check, compiled, plain, sample, with_fallback, with_kernel
+from workloads import assert_succeeds, check, compiled, plain, sample, with_fallback, with_kernel
+
+import tilefuse
+from tilefuse._kernels import ops
 
 KILOBYTE = 1024
 
@@ -77,6 +82,9 @@ def test_training_steps(device, count):
 
 def test_sizes(device, count):
     fast, sizes = compiled(all_kinds_of_step, dynamic=True), count(200, 1000)
+    # cuBLAS loads tens of megabytes of its kernels when a size first needs them.
+    for rows in range(1, sizes + 105):
+        plain(sample(rows, device))
     # The largest come first, so that no arena has to grow. Every variant is among the first 100.
     with torch._dynamo.config.patch(error_on_recompile=True):
         added = growth(lambda turn: fast(sample(sizes + 104 - turn, device)), 100, sizes)
@@ -84,21 +92,41 @@ def test_sizes(device, count):
     assert_flat(added, heap=(16 + sizes * (0.25 if device == "cpu" else 4)) * KILOBYTE)
 
 
+def compile_and_drop(function, backend, device, turn):
+    x = sample(5, device).requires_grad_(function is plain and turn % 2 == 0)
+    check(compiled(function, backend), function, x, turn + 2)
+    torch._dynamo.reset()
+
+
+def compile_and_drop_all(function, device, turns):
+    for turn in range(turns):
+        compile_and_drop(function, "tilefuse", device, turn)
+
+
 @pytest.mark.parametrize("function", [plain, with_kernel])
 def test_compiling_and_dropping(function, device, count):
     cycles = count(3, 250)
 
-    def growth_under(backend):
-        def cycle(turn):
-            x = sample(5, device).requires_grad_(function is plain and turn % 2 == 0)
-            check(compiled(function, backend), function, x, turn + 2)
-            torch._dynamo.reset()
-
-        return growth(cycle, 2, cycles)
-
+    # Triton keeps something of each kernel that it compiles, so another process fills the cache.
+    if device != "cpu":
+        filler = multiprocessing.get_context("spawn").Process(
+            target=compile_and_drop_all, args=(function, device, cycles + 2)
+        )
+        filler.start()
+        assert_succeeds(filler)
     # PyTorch keeps something of each trace.
-    ours, theirs = growth_under("tilefuse"), growth_under("aot_eager")
+    ours, theirs = (
+        growth(partial(compile_and_drop, function, backend, device), 2, cycles)
+        for backend in ("tilefuse", "aot_eager")
+    )
     assert_flat(ours - theirs)
+
+
+def test_exporting_keeps_no_launch(tmp_path):
+    kept = len(ops._records)
+    tilefuse.export(with_kernel, (sample(5),), tmp_path / "package")
+    gc.collect()
+    assert len(ops._records) <= kept
 
 
 @triton.jit
