@@ -50,7 +50,9 @@ stress: build  ## Run the stress tests at their full counts. ARGS go to pytest.
 	$(PYTHON) -m pytest tests/python/stress --full-counts $(ARGS)
 
 # LLVM's libraries are not instrumented, so they would not undo the poisoning that its headers do.
-sanitize: export ASAN_OPTIONS := allow_user_poisoning=0
+# Some tests ask for more memory than there can be.
+sanitize: export ASAN_OPTIONS := allow_user_poisoning=0:allocator_may_return_null=1
+sanitize: export TSAN_OPTIONS := allocator_may_return_null=1
 sanitize: packages  ## Run the C++ tests under ASan with UBSan, and then under TSan.
 	for kinds in address,undefined thread; do folder=$(BUILD)-$${kinds%,*}; \
 	  cmake -S . -B $$folder -G Ninja -DCMAKE_CXX_COMPILER=$(CXX) -DCMAKE_CXX_FLAGS="-O0 -g1" \

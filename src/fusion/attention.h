@@ -19,7 +19,21 @@ struct Attention {
   bool is_causal = false;                   ///< Whether query i sees only the keys up to i.
 };
 
+struct AttentionGradients {
+  graph::View result;  ///< This one is given.
+  graph::View query;
+  graph::View key;
+  graph::View value;
+};
+
+struct AttentionBackward {
+  Attention forward;  ///< Its result and its sums are read.
+  AttentionGradients gradients;
+};
+
 /// What a call of a library's attention computes, if it has no dropout and plain operands.
 std::optional<Attention> attention_of(const graph::Node& node);
+/// The same for the backward pass of the CPU's.
+std::optional<AttentionBackward> attention_backward_of(const graph::Node& node);
 
 }  // namespace tilefuse::fusion

@@ -16,6 +16,11 @@
 namespace tilefuse::graph {
 namespace {
 
+std::optional<double> constant_number(const Arg& given) {
+  if (given.is_none() || given.is_tensor() || given.is_list()) return std::nullopt;
+  return given.scalar().value.constant() ? std::optional(given.real()) : std::nullopt;
+}
+
 // `x` with axes of length 1 dropped or added, so that it broadcasts to `sizes`.
 Val fit_rank(Val x, const Exprs& sizes) {
   if (x.rank() <= sizes.size()) return x;
@@ -47,11 +52,9 @@ void decline_numbers_out_of_range(const Call& c, DType dtype) {
   const double most = is_int(dtype) ? std::ldexp(1.0, bits) - 1 : 65504;
   const double least = is_signed_int(dtype) ? -most - 1 : is_int(dtype) ? 0 : -most;
   const auto check = [&](std::string_view name) {
-    const Arg given = c[name];
-    if (given.is_none() || given.is_tensor() || given.is_list()) return;
-    if (!given.scalar().value.constant() || (is_float(dtype) && !std::isfinite(given.real())))
-      return;
-    decline_if(!(given.real() >= least && given.real() <= most), "a number is outside its type");
+    const std::optional<double> given = constant_number(c[name]);
+    if (!given || (is_float(dtype) && !std::isfinite(*given))) return;
+    decline_if(!(*given >= least && *given <= most), "a number is outside its type");
   };
   for (const char* name : {"value", "fill_value"}) check(name);
   if (is_float(dtype) && !c.device().is_cpu()) return;  // A GPU takes these in float32.
@@ -62,10 +65,9 @@ void decline_numbers_out_of_range(const Call& c, DType dtype) {
 void decline_numbers_beyond_float32(const Call& c, DType dtype) {
   if (math_type(dtype) != DType::F32) return;
   for (const char* name : {"eps", "exponent", "ord", "p"}) {
-    const Arg given = c[name];
-    if (given.is_none() || given.is_tensor() || given.is_list()) continue;
-    if (!given.scalar().value.constant() || !std::isnormal(given.real())) continue;
-    const double size = std::abs(given.real());
+    const std::optional<double> given = constant_number(c[name]);
+    if (!given || !std::isnormal(*given)) continue;
+    const double size = std::abs(*given);
     decline_if(
         size < std::numeric_limits<float>::denorm_min() || size > std::numeric_limits<float>::max(),
         "a number is outside float32");

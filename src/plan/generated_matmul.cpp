@@ -48,6 +48,11 @@ sym::Expr work_of(const sym::Expr& batch, const sym::Expr& rows, const sym::Expr
                         kProductsPerElement);
 }
 
+sym::Expr work_of(const fusion::Attention& attention, int products) {
+  const sym::Exprs& sizes = attention.query.layout.sizes;
+  return work_of(sizes[0] * sizes[1], sizes[2], attention.key.layout.sizes[2], products * sizes[3]);
+}
+
 void add_launch(ProgramBuilder& builder, schedule::Kernel kernel, const sym::Expr& work,
                 runtime::Step step) {
   add_scheduled_launch(
@@ -94,6 +99,14 @@ void add_generated_matmul(ProgramBuilder& builder, const fusion::Contraction& pr
 bool add_generated_attention(ProgramBuilder& builder,
                              const std::shared_ptr<const graph::Graph>& graph,
                              const graph::Node& node, const runtime::Step& step) {
+  const schedule::Processor processor = processor_of(builder.options());
+  if (const auto backward = fusion::attention_backward_of(node)) {
+    if (!can_generate(builder.graph(), backward->forward.result, builder.options())) return false;
+    add_launch(builder,
+               schedule::schedule_attention_backward(builder.graph(), *backward, processor),
+               work_of(backward->forward, /*products=*/5), step);
+    return true;
+  }
   const auto attention = fusion::attention_of(node);
   if (attention && generates_for_gpu(builder.graph(), *attention, builder.options())) {
     const Schedule schedule = [graph, attention](bool wide) {
@@ -106,11 +119,8 @@ bool add_generated_attention(ProgramBuilder& builder,
   }
   if (!attention || !can_generate(builder.graph(), attention->result, builder.options()))
     return false;
-  const sym::Exprs& sizes = attention->query.layout.sizes;
-  add_launch(
-      builder,
-      schedule::schedule_attention(builder.graph(), *attention, processor_of(builder.options())),
-      work_of(sizes[0] * sizes[1], sizes[2], attention->key.layout.sizes[2], 2 * sizes[3]), step);
+  add_launch(builder, schedule::schedule_attention(builder.graph(), *attention, processor),
+             work_of(*attention, /*products=*/2), step);
   return true;
 }
 

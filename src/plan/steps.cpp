@@ -55,12 +55,7 @@ class StepMaker {
             [](graph::Uninitialized) {},
             [&](const graph::Matmul& op) { finish(StepKind::Library, matmul(node, op)); },
             [&](const graph::LibraryCall& op) {
-              // The library's backward computes the scores again. Their rounding errors cancel only
-              // against the sums of its own forward.
-              const auto* sums = std::get_if<View>(&node.results.back());
-              const bool trains =
-                  sums != nullptr && read_[sums->tensor] && !b_.options().standalone;
-              if (!trains && add_generated_attention(b_, graph_, node, step)) return;
+              if (add_generated_attention(b_, graph_, node, step)) return;
               const bool is_library =
                   graph::direct_fallback(b_.graph().source_ops[node.source]) == nullptr;
               finish(op.draws_seed ? StepKind::Generated

@@ -177,11 +177,6 @@ class CpuEmitter : public TileEmitter {
     return emit_cast(b(), x, dtype, statement.dtype);
   }
 
-  ScalarOp op_of(int i) const {
-    const auto* scan = nest().body[i].as<fusion::Scan>();
-    return scan != nullptr ? scan->op : nest().body[i].as<fusion::Reduce>()->op;
-  }
-
   // Eager's sums are pairwise and its scans are in double. A sum in single precision is as good
   // only while each lane of the accumulators takes few terms.
   DType total_type(int i) const {

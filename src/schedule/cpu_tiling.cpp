@@ -95,7 +95,7 @@ bool streams_results(const fusion::Nest& nest) {
 }
 
 // The axes from outermost to innermost.
-std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads) {
+std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool streams) {
   std::vector<Blocked> loops;
   loops.reserve(nest.axes.size());
   for (const Axis& axis : nest.axes) loops.push_back({axis});
@@ -116,7 +116,7 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads) {
       loops[i].block = block_for(nest.axes[i].extent, side, kVectorMultiple);
     }
     // Streamed writes may go anywhere, so the reads are the ones to keep in order.
-    loops[*other].changes_first = streams_results(nest);
+    loops[*other].changes_first = streams;
     return loops;
   }
   int64_t room = kTileElements / std::max<int64_t>(nest.extent(true).hint(), 1);
@@ -157,7 +157,8 @@ fusion::Limits cpu_limits(int threads) {
 CpuTiling choose_cpu_tiling(const graph::Graph& graph, const fusion::Nest& nest, int threads) {
   const std::vector<Axis> serial = colliding_axes(graph, nest);
   if (!serial.empty()) return {blocks_beside(nest, serial), serial};
-  return {.loops = choose_blocks(nest, threads), .streams = streams_results(nest)};
+  const bool streams = streams_results(nest);
+  return {.loops = choose_blocks(nest, threads, streams), .streams = streams};
 }
 
 }  // namespace tilefuse::schedule

@@ -78,6 +78,11 @@ Value Emitter::both(Value a, Value c) {
   return a && c ? b().apply(OpKind::AndI, {a, c}) : a ? a : c;
 }
 
+ScalarOp Emitter::op_of(int statement) const {
+  const auto* scan = nest_.body[statement].as<fusion::Scan>();
+  return scan != nullptr ? scan->op : nest_.body[statement].as<fusion::Reduce>()->op;
+}
+
 tile::Builder::Body Emitter::combiner(ScalarOp op, DType dtype) {
   return [=](tile::Builder& inner, const tile::Values& pair) -> tile::Values {
     return {emit_op(inner, op, dtype, pair)};

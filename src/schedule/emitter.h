@@ -56,6 +56,8 @@ class Emitter {
   /// The ids of the axes that a statement's value varies along.
   const std::vector<int>& axes_of(int statement) const { return varies_[statement]; }
   const std::vector<int>& needs(int statement) const { return needs_[statement]; }
+  /// What a Reduce or a Scan statement folds with.
+  graph::ScalarOp op_of(int statement) const;
   /// The body of a tile Reduce or Scan.
   static tile::Builder::Body combiner(graph::ScalarOp op, DType dtype);
   /// Either may be null, for "true".

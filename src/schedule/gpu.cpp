@@ -103,11 +103,6 @@ class GpuEmitter : public Emitter {
     value(i);
   }
 
-  ScalarOp op_of(int i) const {
-    const auto* scan = nest().body[i].as<fusion::Scan>();
-    return scan != nullptr ? scan->op : nest().body[i].as<fusion::Reduce>()->op;
-  }
-
   Value identity(int i) {
     const DType dtype = nest().body[i].dtype;
     return emit_literal(b(), graph::identity_of(op_of(i), dtype), dtype);

@@ -18,8 +18,7 @@ def kinds(compiled, fn, *args):
     return [step.kind for step in steps if any("attention" in op for op in step.ops)]
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_shapes_masks_and_groups(seed):
+def random_case(seed):
     rng = random.Random(seed)
     batch, shared, group = rng.choice([1, 2]), rng.choice([1, 2]), rng.choice([1, 3])
     queries, keys = rng.choice([1, 7, 64, 210]), rng.choice([1, 9, 64, 333])
@@ -37,6 +36,12 @@ def test_shapes_masks_and_groups(seed):
             q, k, v, mask, is_causal=seed % 3 == 1, scale=scale, enable_gqa=group > 1
         )
 
+    return fn, args
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_shapes_masks_and_groups(seed):
+    fn, args = random_case(seed)
     assert kinds(compile_with(fn), fn, *args) == ["generated"]
 
 
@@ -61,10 +66,55 @@ def test_hidden_rows_give_zeros_and_nan_stays_in_its_row():
     assert got.isnan().sum() == 8
 
 
-def test_the_backward_pass_gets_what_it_needs():
-    def fn(q, k, v):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True).sin()
+def gradients_of(fn):
+    def gradients(given, *args):
+        leaves = [x.detach().requires_grad_() for x in args[:3]]
+        return torch.autograd.grad(fn(*leaves, *args[3:]), leaves, given)
 
-    args = [heads(2, 3, 30, 16).requires_grad_() for _ in range(3)]
-    got, expected = (torch.autograd.grad(f(*args).sum(), args) for f in (compile_with(fn), fn))
-    torch.testing.assert_close(got, expected)
+    return gradients
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_gradients(seed):
+    fn, args = random_case(seed)
+    given = torch.randn_like(args[0])
+    found = kinds(gradients_of(compile_with(fn)), gradients_of(fn), given, *args)
+    assert found == ["generated"] * 2
+
+
+def test_gradients_at_every_length_from_one_with_no_strides():
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).sum()
+
+    compiled = gradients_of(compile_with(fn, dynamic=True))
+    for number, (queries, keys) in enumerate([(11, 13), (2, 40), (300, 300), (150, 7)]):
+        args = heads(2, 3, queries, 16), heads(2, 3, keys, 16), heads(2, 3, keys, 16)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            assert set(kinds(compiled, gradients_of(fn), torch.tensor(1.0), *args)) == {"generated"}
+
+
+def test_gradients_of_large_scores():
+    fn = F.scaled_dot_product_attention
+    given, q, k, v = (heads(1, 2, 100, 64) for _ in range(4))
+    args = given, q + 4, k + 4, v
+    assert_as_accurate(gradients_of(compile_with(fn))(*args), gradients_of(fn), *args)
+
+
+def test_gradients_of_hidden_rows_and_of_nan():
+    fn = F.scaled_dot_product_attention
+    given, q, k, v = (heads(1, 2, 20, 8) for _ in range(4))
+    mask = torch.zeros(20, 20)
+    mask[3], q[0, 1, 5, 2] = -torch.inf, torch.nan
+    got, expected = (gradients_of(f)(given, q, k, v, mask) for f in (compile_with(fn), fn))
+    torch.testing.assert_close(got, expected, equal_nan=True)
+    assert not got[0][:, 0, 3].any()
+
+
+def test_gradients_over_some_of_the_keys_use_the_sums_of_all():
+    def fn(given, q, k, v, result, sums):
+        backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+        return backward(given, q, k[:, :, :9], v[:, :, :9], result, sums, 0.0, False)
+
+    given, q, k, v = (heads(1, 2, 20, 8) for _ in range(4))
+    saved = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
+    assert kinds(compile_with(fn), fn, given, q, k, v, *saved) == ["generated"]
