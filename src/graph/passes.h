@@ -25,6 +25,10 @@ void overlap_collectives(Graph& graph);
 /// update of a copy becomes an update in place once nothing needs the old contents.
 void elide_copies(Graph& graph);
 
+/// Where a large tensor is added to a scatter of few terms into zeros, updates only those elements.
+/// The result is the same to the last bit.
+void add_sparse_sums_in_place(Graph& graph);
+
 /// Gives channels-last operands and results to each convolution, forward or backward, that
 /// `prefers` them, and keeps that layout in the generated kernels between convolutions.
 void use_channels_last(Graph& graph, const std::function<bool(const Node&)>& prefers);

@@ -104,6 +104,9 @@ Compiled compile(const graph::source::Graph& source, Options options,
   // A dead reader would keep a copy alive, so those go first.
   run_pass(options, "remove dead nodes", *graph, graph::remove_dead_nodes);
   run_pass(options, "elide copies", *graph, graph::elide_copies);
+  // A check for NaN must see each op's own result.
+  if (options.nan_check == NanCheck::Off)
+    run_pass(options, "add sparse sums in place", *graph, graph::add_sparse_sums_in_place);
   run_pass(options, "overlap collectives", *graph, graph::overlap_collectives);
 
   run_pass(options, "choose layouts", *graph, [&](graph::Graph& g) { choose_layouts(g, options); });

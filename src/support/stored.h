@@ -162,7 +162,7 @@ struct Encoder {
   /// Leaving out what is empty keeps a feature's field away from the releases that lack it.
   template <typename T>
   void write_record(const T& record) {
-    static const T defaults{};
+    [[maybe_unused]] static const T defaults{};
     const auto is_written = [&](const auto& field) {
       return (with_reports || field.use != Use::Report) &&
              !(is_nothing(record.*field.member) && is_nothing(defaults.*field.member));
