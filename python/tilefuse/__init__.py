@@ -11,9 +11,15 @@ import typing as _typing
 from tilefuse._errors import InternalError, NonFiniteError, OutOfBoundsError, UnsupportedError
 
 __all__ = [
+    "Handle",
     "InternalError",
     "NonFiniteError",
     "OutOfBoundsError",
+    "Package",
+    "Profile",
+    "Report",
+    "Step",
+    "Timing",
     "UnsupportedError",
     "cmake_prefix_path",
     "cpu",
@@ -30,15 +36,23 @@ cmake_prefix_path: str = _os.path.dirname(_os.path.abspath(__file__))
 if _typing.TYPE_CHECKING:
     from tilefuse import fx
     from tilefuse._explain import explain
+    from tilefuse._inspect.profile import Profile, Timing
     from tilefuse._package.export import export
-    from tilefuse._package.load import load
-    from tilefuse._replacements.registry import register_replacement
+    from tilefuse._package.load import Package, load
+    from tilefuse._replacements.registry import Handle, register_replacement
+    from tilefuse._report import Report, Step
     from tilefuse._triton_cpu.driver import cpu
 
     __version__: str
 else:
     # A type checker must not see `__getattr__`, or it would accept any name.
     _HOMES = {
+        "Handle": "tilefuse._replacements.registry",
+        "Package": "tilefuse._package.load",
+        "Profile": "tilefuse._inspect.profile",
+        "Report": "tilefuse._report",
+        "Step": "tilefuse._report",
+        "Timing": "tilefuse._inspect.profile",
         "cpu": "tilefuse._triton_cpu.driver",
         "explain": "tilefuse._explain",
         "export": "tilefuse._package.export",

@@ -58,8 +58,9 @@ def explain(
     *args: Any,
     options: Mapping[str, Any] | None = None,
     dynamic: bool | None = None,
+    kwargs: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Compiles `fn`, calls it with `args`, and reports the steps that ran.
+    """Compiles `fn`, calls it with `args` and `kwargs`, and reports the steps that ran.
 
     If its results need gradients, their backward runs too, and no `.grad` changes. `options` and
     `dynamic` are those of `torch.compile`.
@@ -70,7 +71,7 @@ def explain(
     run = Run(getattr(fn, "__name__", type(fn).__name__), [], [])
     start, first_node, backward_error = time.perf_counter(), autograd.mark(), ""
     with _recorded(run.forward):
-        result = compiled(*args)
+        result = compiled(*args, **(kwargs or {}))
     try:
         if not any(call.is_backward for call in run.forward):
             with _recorded(run.backward):

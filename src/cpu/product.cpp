@@ -38,6 +38,7 @@ struct Method {
   bool right_is_packed = false;
   int64_t likely_rows = 1;
   int64_t likely_columns = 1;
+  int64_t longest_sum = kLongestSum;
 };
 
 /// Addresses that each move on by `bytes` for a step of depth, and are prefetched in every trip.
@@ -264,7 +265,7 @@ class BlockedProduct {
   /// Adds one slab's terms to one register block of the result.
   void emit_block(Val row, Val column, Val k, Val depth, const Prefetches& ahead) const {
     const Val run = select((p_.rows <= kThin) | (p_.columns <= kThin),
-                           code_.index(whole_trips(kThinSum)), whole_trips(kLongestSum));
+                           code_.index(whole_trips(kThinSum)), whole_trips(method_.longest_sum));
     const LeftRows left = left_rows(row, k);
     const Val right = right_panel(column, k);
     const Val corner = code_.offset(p_.out, (row * p_.columns + column) * bytes_);
@@ -391,7 +392,8 @@ void emit_matrix_product(Context& context, const tile::Op& op) {
       .streams_left = op.attrs.has("streamsLeft"),
       .right_is_packed = op.attrs.has("packed"),
       .likely_rows = op.attrs.integer("likelyRows"),
-      .likely_columns = op.attrs.integer("likelyColumns")};
+      .likely_columns = op.attrs.integer("likelyColumns"),
+      .longest_sum = op.attrs.has("longestSum") ? op.attrs.integer("longestSum") : kLongestSum};
   if (!method.right_is_packed && !p.a.line_offsets && emit_rows_times_matrix(p)) return;
   BlockedProduct product(p, method);
   product.emit(context.reserve(context.storage.spare_slot, product.scratch_bytes()));

@@ -4,6 +4,8 @@
 #include <array>
 #include <string_view>
 
+#include "symbolic/analysis.h"
+
 namespace tilefuse::fusion {
 namespace {
 
@@ -30,7 +32,7 @@ constexpr std::array<Signature, 4> kSignatures{{
 constexpr Signature kBackward{"aten::_scaled_dot_product_flash_attention_for_cpu_backward", 6, 7, 9,
                               8};
 
-std::optional<View> broadcast_mask(View mask, const sym::Exprs& sizes) {
+std::optional<View> broadcast_mask(View mask, const sym::Exprs& sizes, sym::Expr& agree) {
   Layout& layout = mask.layout;
   if (layout.rank() == 2) {
     layout.sizes.insert(layout.sizes.begin(), 2, 1);
@@ -41,7 +43,8 @@ std::optional<View> broadcast_mask(View mask, const sym::Exprs& sizes) {
     if (layout.sizes[axis] == 1) {
       layout.strides[axis] = 0;
     } else if (layout.sizes[axis] != sizes[axis]) {
-      return std::nullopt;
+      if (!sym::prove_less(1, layout.sizes[axis])) return std::nullopt;
+      agree = agree * sym::equal(layout.sizes[axis], sizes[axis]);
     }
   }
   layout.sizes = sizes;
@@ -71,16 +74,20 @@ std::optional<Attention> complete(Attention attention, const graph::Node& node,
       return std::nullopt;
     }
   }
-  if (key.sizes != value.sizes || sym::mod(query.sizes[1], key.sizes[1]) != 0) return std::nullopt;
+  if (key.sizes[1] != value.sizes[1]) return std::nullopt;
+  attention.sizes_agree = sym::equal(key.sizes[2], value.sizes[2]) *
+                          sym::equal(sym::mod(query.sizes[1], key.sizes[1]), 0);
   // The one op without a mask lines the last query up with the last key.
   if (!at.mask && attention.is_causal && query.sizes[2] != key.sizes[2]) return std::nullopt;
 
   if (const auto* scale = std::get_if<Scalar>(&argument(at.scale))) attention.scale = *scale;
   if (const int* mask = at.mask ? std::get_if<int>(&argument(*at.mask)) : nullptr) {
     attention.mask = broadcast_mask(node.operand(*mask),
-                                    {query.sizes[0], query.sizes[1], query.sizes[2], key.sizes[2]});
+                                    {query.sizes[0], query.sizes[1], query.sizes[2], key.sizes[2]},
+                                    attention.sizes_agree);
     if (!attention.mask || attention.mask->layout.dtype != query.dtype) return std::nullopt;
   }
+  if (attention.sizes_agree == 0) return std::nullopt;
   return attention;
 }
 

@@ -17,6 +17,8 @@ struct Attention {
   std::optional<graph::View> mask = {};     ///< With a stride of 0 where it is broadcast.
   std::optional<graph::Scalar> scale = {};  ///< By default, 1 over the root of a query's length.
   bool is_causal = false;                   ///< Whether query i sees only the keys up to i.
+  /// Whether the operands' lengths and heads agree. Tracing gives each tensor symbols of its own.
+  sym::Expr sizes_agree = 1;
 };
 
 struct AttentionGradients {

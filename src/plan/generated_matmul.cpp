@@ -36,7 +36,7 @@ bool can_generate(const graph::Graph& graph, const graph::View& result, const Op
 // On a GPU, the library's attention is the better one wherever there is a library.
 bool generates_for_gpu(const graph::Graph& graph, const fusion::Attention& attention,
                        const Options& options) {
-  return options.standalone &&
+  return options.standalone && attention.sizes_agree == 1 &&
          options.schedules_for_gpu(graph.tensors[attention.result.tensor].device) &&
          schedule::fits_gpu_kernel(attention);
 }

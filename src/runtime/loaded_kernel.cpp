@@ -17,10 +17,10 @@ const CudaDevice::Function& LoadedKernel::function(Frame& frame) const {
   const std::lock_guard lock(mutex_);
   if (function_ == nullptr) {
     const CudaStream& stream = frame.stream(device_);
-    function_ = stream.device().load(std::get<CudaCode>(kernel_.code));
-    is_loaded_.store(true, std::memory_order_release);
     // Not in a destructor, which a garbage collector may run in the middle of a capture.
     if (!stream.capturing()) stream.device().unload_unused();
+    function_ = stream.device().load(std::get<CudaCode>(kernel_.code));
+    is_loaded_.store(true, std::memory_order_release);
   }
   return *function_;
 }

@@ -41,6 +41,8 @@ class BackwardEmitter : public AttentionEmitter {
   // Two or three tiles of this size stay in the second-level cache.
   static constexpr Cut kQueries{kQuery, 12 * kQueryUnit, kQueryUnit};
   static constexpr Cut kKeys{kKey, 12 * kKeyUnit, kKeyUnit};
+  // The library's blocks of queries are short, and so are its sums over them.
+  static constexpr int64_t kQueriesPerSum = 48;
 
   /// What a block of queries brings to each block of keys.
   struct Rows {
@@ -84,8 +86,13 @@ class BackwardEmitter : public AttentionEmitter {
 
   void add_block(const Rows& rows, const Stretch& keys, const AttentionGradients& gradients) {
     const Stretch& queries = rows.queries;
-    const Value weights =
+    Value weights =
         compute(ScalarOp::Exp, {compute(ScalarOp::Sub, {scores(queries, keys), rows.log_sums})});
+    // A query's NaN must not reach the values that it cannot see.
+    const sym::Expr is_seen = sym::less_equal(keys.axis.index(), queries.axis.index());
+    if (const Value seen = attention().is_causal ? truth(is_seen) : Value{}) {
+      weights = b().select(seen, weights, number(0));
+    }
     const Value of_weights =
         product(rows.of_result, matrix(attention().value, keys), queries, features(), keys);
     const Matrix of_scores{
@@ -95,7 +102,8 @@ class BackwardEmitter : public AttentionEmitter {
     const auto add_product = [&](const graph::View& to, const Matrix& left, const Matrix& right,
                                  const Stretch& lines, const Stretch& depth, Value factor) {
       nested(b(), [&] {
-        Value term = product(left, transposed(right), lines, depth, features());
+        Value term = product(left, transposed(right), lines, depth, features(),
+                             depth.axis.id == kQuery ? kQueriesPerSum : 0);
         if (factor) term = compute(ScalarOp::Mul, {term, factor});
         write(to, compute(ScalarOp::Add, {read(to), term}));
       });

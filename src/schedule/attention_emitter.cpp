@@ -64,7 +64,14 @@ AttentionEmitter::AttentionEmitter(const graph::Graph& graph, const fusion::Nest
     : ProductEmitter(graph, nest, builder),
       attention_(attention),
       processor_(processor),
-      dtype_(attention.query.layout.dtype) {}
+      dtype_(attention.query.layout.dtype) {
+  if (const Value agree = truth(attention.sizes_agree)) {
+    b().create_effect(OpKind::Assert, {agree},
+                      {{"message", std::string("attention's keys, values and mask differ in "
+                                               "length, or its heads do not divide into groups")},
+                       {"error", static_cast<int64_t>(ErrorKind::Runtime)}});
+  }
+}
 
 Expr AttentionEmitter::block_count(const Cut& cut) const {
   return sym::max(sym::ceil_div(nest().axes[cut.axis].extent, cut.most), 1);
@@ -116,10 +123,11 @@ void AttentionEmitter::open_tile(const Stretch& rows, const Stretch& columns) {
 }
 
 Value AttentionEmitter::product(const Matrix& left, const Matrix& right, const Stretch& rows,
-                                const Stretch& depth, const Stretch& columns) {
+                                const Stretch& depth, const Stretch& columns, int64_t longest_sum) {
   open_tile(rows, columns);
-  const Tactics tactics{choose_units(rows.most, columns.most, dtype_, processor_), rows.most.hint(),
-                        columns.most.hint()};
+  Tactics tactics{choose_units(rows.most, columns.most, dtype_, processor_), rows.most.hint(),
+                  columns.most.hint()};
+  tactics.longest_sum = longest_sum;
   return multiply(left, right, depth.part.length, dtype_, shape_, tactics);
 }
 

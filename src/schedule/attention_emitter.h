@@ -52,7 +52,7 @@ class AttentionEmitter : public ProductEmitter {
   void open_tile(const Stretch& rows, const Stretch& columns);
   /// Opens the tile of a product, and computes it.
   tile::Value product(const Matrix& left, const Matrix& right, const Stretch& rows,
-                      const Stretch& depth, const Stretch& columns);
+                      const Stretch& depth, const Stretch& columns, int64_t longest_sum = 0);
   /// The softmax's operand, as the open tile.
   tile::Value scores(const Stretch& queries, const Stretch& keys);
   tile::Value scale();

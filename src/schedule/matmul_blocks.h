@@ -33,6 +33,8 @@ struct Tactics {
   int64_t likely_columns = 1;
   /// Whether the left operand is the one to prefetch, while the right one stays in the cache.
   bool streams_left = false;
+  /// Unless it is 0, sums start from zero again after this many terms, sooner than they would.
+  int64_t longest_sum = 0;
 };
 
 struct Blocking {

@@ -41,6 +41,7 @@ Value ProductEmitter::multiply(const Matrix& left, const Matrix& right, Value de
                          {"likelyRows", std::max<int64_t>(tactics.likely_rows, 1)},
                          {"likelyColumns", std::max<int64_t>(tactics.likely_columns, 1)}};
   if (tactics.streams_left) attrs.set("streamsLeft", int64_t{1});
+  if (tactics.longest_sum != 0) attrs.set("longestSum", tactics.longest_sum);
   if (left.run != 0) attrs.set("run", left.run);
   if (right.is_packed) attrs.set("packed", int64_t{1});
   const tile::Values operands{left.data,  left.line_stride,   left.depth_stride,

@@ -14,8 +14,12 @@ _scales = itertools.count(1001)
 def new_function():
     """A compiled function whose kernel no other has, and the number that it multiplies by."""
     scale = next(_scales)
-    source = eval(f"lambda x: x * {scale}")
-    return torch.compile(source, backend="tilefuse", options={"cuda_graphs": False}), scale
+    # It has several steps, so that calls that repeat are replayed as a graph.
+    source = eval(
+        f"lambda x: ((x * {scale}).view(64, 64) @ EYE @ EYE @ EYE).flatten()",
+        {"EYE": torch.eye(64, device="cuda")},
+    )
+    return torch.compile(source, backend="tilefuse"), scale
 
 
 def drop_all():
@@ -24,8 +28,8 @@ def drop_all():
 
 
 def load_new_code(x):
-    fast, scale = new_function()
-    return fast(x), scale
+    scale = next(_scales)
+    return torch.compile(eval(f"lambda x: x * {scale}"), backend="tilefuse")(x), scale
 
 
 @pytest.fixture
@@ -49,12 +53,14 @@ def test_a_callers_graph_outlives_the_function_that_it_captured(x):
         assert_close(out, x * scale)
 
 
-def test_a_kernel_that_is_still_queued_runs(x):
+@pytest.mark.parametrize("calls", [1, 20])
+def test_a_kernel_that_is_still_queued_runs(x, calls):
     fast, scale = new_function()
-    fast(x)
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
+        for _ in range(calls):
+            fast(x)
         torch.cuda._sleep(8 * 10**9)  # Cycles, for longer than the next compile takes.
         out = fast(x)
     del fast

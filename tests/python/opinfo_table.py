@@ -11,7 +11,7 @@ MODES = ["float32", "gradients", "bfloat16", "int64", "bool"]
 SUMMARY = """\
 | Entries | |
 |---|--:|
-| Run | {entries} |
+| With a sample that could be traced | {entries} |
 | With no fallback in any column that was run | {compiled} |
 | With no fallback in the forward pass | {forward} |
 | With a wrong result, an error or a crash | {failed} |"""

@@ -118,3 +118,34 @@ def test_gradients_over_some_of_the_keys_use_the_sums_of_all():
     given, q, k, v = (heads(1, 2, 20, 8) for _ in range(4))
     saved = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
     assert kinds(compile_with(fn), fn, given, q, k, v, *saved) == ["generated"]
+
+
+def test_gradients_of_values_that_a_nan_cannot_see():
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    given, q, k, v = (heads(1, 1, 8, 4) for _ in range(4))
+    q[0, 0, 2, 1] = torch.nan
+    got, expected = (gradients_of(f)(given, q, k, v) for f in (compile_with(fn), fn))
+    torch.testing.assert_close(got, expected, equal_nan=True)
+    assert got[2][:, :, 3:].isfinite().all()
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_lengths_and_heads_with_symbols_of_their_own(dynamic):
+    def fn(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    compiled = gradients_of(compile_with(fn, dynamic=dynamic))
+    for queries, keys in [(11, 13), (20, 30), (7, 250)]:
+        given, q = (heads(2, 6, queries, 8) for _ in range(2))
+        args = given, q, heads(2, 3, keys, 8), heads(2, 3, keys, 8), torch.randn(queries, keys)
+        assert kinds(compiled, gradients_of(fn), *args) == ["generated"] * 2
+
+
+def test_values_that_are_fewer_than_the_keys_raise():
+    compiled = compile_with(F.scaled_dot_product_attention, dynamic=None)
+    for length in (9, 12):
+        compiled(*(torch.randn(1, 2, length, 8) for _ in range(3)))
+    with pytest.raises(RuntimeError, match=r"differ in length|[Ee]xpected"):
+        compiled(*(torch.randn(1, 2, length, 8) for length in (5, 20, 7)))

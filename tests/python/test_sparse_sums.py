@@ -39,7 +39,7 @@ def reuses_the_terms(dense, ids, terms):
 def changes_the_sum(dense, ids, terms):
     total = dense + scattered(ids, terms)
     before = total[5].clone()
-    total[ids] = terms
+    total[ids] = 1.5
     return total, before
 
 
@@ -72,13 +72,16 @@ def test_every_bit_is_eagers(name, operands):
         assert torch.equal(bits(ours), bits(eager))
 
 
-def test_a_tied_embedding_has_one_table_of_gradients(device):
+def test_the_table_of_zeros_never_exists(operands):
+    assert tilefuse.explain(FUNCTIONS["right"], *operands).peak_bytes < 1.5 * TABLE_BYTES
+
+
+def test_the_gradient_of_a_tied_embedding(device):
     def loss(weight, ids):
         return (F.embedding(ids, weight).tanh() @ weight.T).logsumexp(-1).sum()
 
     weight = (torch.randn(ROWS, WIDTH, device=device) / 16).requires_grad_()
     ids = torch.tensor([[1, 9, 1], [4, 1, 9]], device=device)
-    assert tilefuse.explain(loss, weight, ids).peak_bytes < 1.5 * TABLE_BYTES
     got, expected = (
         torch.autograd.grad(f(weight, ids), weight)
         for f in (torch.compile(loss, backend="tilefuse"), loss)

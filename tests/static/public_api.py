@@ -11,6 +11,7 @@ from tilefuse import explain
 def reports(x: torch.Tensor) -> None:
     report = explain(torch.sin, x, options={"strict": True}, dynamic=True)
     assert_type(report.steps[0].ops, tuple[str, ...])
+    assert_type(report, tilefuse.Report)
     assert_type(report.details(), str)
     assert_type(report.profile().steps[0].seconds, float)
 

@@ -41,10 +41,19 @@ def tracing() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(has_mkldnn)
 
 
+def _with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's built-in functions have none."""
+    try:
+        inspect.signature(function)
+    except ValueError:
+        return lambda *args, **kwargs: function(*args, **kwargs)
+    return function
+
+
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     """The modules that the function refers to are its children, so their buffers can be state."""
     module: torch.nn.Module = type(
-        "Function", (torch.nn.Module,), {"forward": staticmethod(function)}
+        "Function", (torch.nn.Module,), {"forward": staticmethod(_with_signature(function))}
     )()
     reached = {"self": getattr(function, "__self__", None)}
     if inspect.isfunction(function):

@@ -1,4 +1,4 @@
-"""Finds why a call through PyTorch 2.11's C shim failed, which that only prints."""
+"""Finds why a call through PyTorch's C shim failed, which before 2.13 is only printed."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,7 @@
 #include "runtime/cuda/device.h"
 
 #include <array>
+#include <vector>
 
 #include "runtime/cuda/blas.h"
 
@@ -36,6 +37,8 @@ std::shared_ptr<const CudaDevice::Function> CudaDevice::load(const CudaCode& cod
   const auto loaded = std::make_shared<Function>();
   Function& function = *loaded;
   check(driver_.load_module(&function.module, code.cubin.data()));
+  std::unique_ptr<void, CudaDriver::Result (*)(void*)> unless_done(function.module,
+                                                                   driver_.unload_module);
   check(driver_.module_function(&function.handle, function.module, code.entry.c_str()));
 
   int most_threads = 0;
@@ -61,17 +64,24 @@ std::shared_ptr<const CudaDevice::Function> CudaDevice::load(const CudaCode& cod
   if (code.num_ctas > kLargestPortableCluster) {
     check(driver_.set_function_attribute(function.handle, CudaDriver::kFunctionLargeClusters, 1));
   }
+  std::ignore = unless_done.release();
   return functions_.emplace(std::move(key), loaded).first->second;
 }
 
 void CudaDevice::unload_unused() {
-  const std::lock_guard lock(mutex_);
+  std::vector<void*> unused;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(functions_, [&](const auto& entry) {
+      if (entry.second.use_count() > 1) return false;
+      std::atomic_thread_fence(std::memory_order_acquire);  // To see what its last holder did.
+      if (entry.second->stays) return false;
+      unused.push_back(entry.second->module);
+      return true;
+    });
+  }
   const RelaxedCapture relaxed(driver_);
-  std::erase_if(functions_, [&](const auto& entry) {
-    const std::shared_ptr<const Function>& function = entry.second;
-    return function.use_count() == 1 && !function->stays &&
-           driver_.unload_module(function->module) == 0;
-  });
+  for (void* module : unused) driver_.unload_module(module);
 }
 
 CudaBlas& CudaDevice::blas() {

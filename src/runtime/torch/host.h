@@ -30,8 +30,8 @@ class TorchHost final : public Host {
     bool enabled_;
   };
 
-  /// Repeats a library call that failed, and gives the text of its error. PyTorch 2.11's shim only
-  /// prints that.
+  /// Repeats a library call that failed, and gives the text of its error. Before PyTorch 2.13,
+  /// the shim only prints that.
   using Diagnosis = std::function<std::string(const LibraryCall&, std::span<LibraryArgument>)>;
 
   explicit TorchHost(Diagnosis diagnosis = {});

@@ -240,3 +240,12 @@ def test_steps_appear_in_the_profiler(device):
         compiled(x).sum().backward()
     names = {event.name for event in profiler.events()}
     assert {step.name for step in report.steps + report.backward} <= names
+
+
+def test_keyword_arguments_reach_the_function():
+    def scaled(x, *, options):
+        return x * options
+
+    x = torch.ones(3)
+    (step,) = tilefuse.explain(scaled, kwargs={"x": x, "options": x + 1}).steps
+    assert step.ops == ("aten.mul.Tensor",)

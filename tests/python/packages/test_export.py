@@ -27,6 +27,13 @@ def test_inputs_state_and_outputs(path, device):
     assert second(*Tiny.inputs(2, device))["calls"] == 1
 
 
+def test_a_built_in_function(path):
+    x = torch.randn(3, 4)
+    tilefuse.export(torch.nn.functional.gelu, (x,), path, kwargs={"approximate": "tanh"})
+    expected = torch.nn.functional.gelu(x, approximate="tanh")
+    assert_close(tilefuse.load(path)(x, approximate="tanh"), expected)
+
+
 def test_inputs_with_any_strides_and_alignment(path, device):
     model = Tiny().to(device)
     package = tilefuse.load(model.export(path))

@@ -33,6 +33,7 @@ class MallocInfo(ctypes.Structure):
 
 def usage():
     """Bytes in use are exact, where the resident size hides a small leak in its slack."""
+    torch._dynamo.utils.clear_compilation_metrics()  # It keeps 50 KB of each of the last compiles.
     while gc.collect():
         pass
     mallinfo = ctypes.CDLL(None).mallinfo2
@@ -77,7 +78,9 @@ def test_calls(device, count):
 
 def test_training_steps(device, count):
     fast, x = compiled(plain), sample(5, device).requires_grad_()
-    assert_flat(growth(lambda _: fast(x).sum().backward(), 300, count(1500, 100_000)))
+    assert_flat(
+        growth(lambda _: fast(x).sum().backward(), count(300, 20_000), count(1500, 100_000))
+    )
 
 
 def test_sizes(device, count):
