@@ -18,13 +18,14 @@ from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer, add_run_reproducer, import_graph
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._torch_compat import forward_mode, launches, tracing
+from tilefuse._torch_compat import forward_mode, launches, threads, tracing
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 from tilefuse._triton_compat import cubin
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
 launches.install()
+threads.install()
 
 
 def backend(

@@ -48,7 +48,7 @@ class BackwardEmitter : public AttentionEmitter {
   struct Rows {
     Stretch queries;
     Matrix of_result;
-    Value mean;  ///< Of the weights' gradients, by those weights.
+    Value mean;  ///< Of the weights' gradients, by those weights. It nearly cancels the largest's.
     Value log_sums;
   };
 
@@ -68,8 +68,7 @@ class BackwardEmitter : public AttentionEmitter {
       const Value given = b().broadcast(read(gradients.result), shape_);
       rows.of_result = {given, features().part.length, index(1)};
       // The saved result and sums may be over more keys than these, as in ring attention.
-      rows.mean =
-          fold_rows(ScalarOp::Add, compute(ScalarOp::Mul, {given, read(attention().result)}));
+      rows.mean = exact_dots(given, read(attention().result));
       rows.log_sums = read(attention().log_sums);
       write(gradients.query, number(0));
     });

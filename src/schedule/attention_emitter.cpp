@@ -193,6 +193,14 @@ Value AttentionEmitter::fold_rows(ScalarOp op, Value x) {
   return b().expand_dims(b().reduce({b().broadcast(x, shape_)}, 1, combiner(op, dtype_))[0], 1);
 }
 
+Value AttentionEmitter::exact_dots(Value x, Value y) {
+  const auto wide = [&](Value narrow) { return emit_cast(b(), narrow, dtype_, DType::F64); };
+  const Value terms =
+      b().broadcast(emit_op(b(), ScalarOp::Mul, DType::F64, {wide(x), wide(y)}), shape_);
+  const Value sums = b().reduce({terms}, 1, combiner(ScalarOp::Add, DType::F64))[0];
+  return emit_cast(b(), b().expand_dims(sums, 1), DType::F64, dtype_);
+}
+
 Value AttentionEmitter::number(double x) { return b().real(tile::scalar_of(dtype_), x); }
 
 }  // namespace tilefuse::schedule

@@ -66,6 +66,8 @@ class AttentionEmitter : public ProductEmitter {
 
   tile::Value compute(graph::ScalarOp op, const tile::Values& operands);
   tile::Value fold_rows(graph::ScalarOp op, tile::Value x);
+  /// Of each row of `x` with that of `y`, in float64.
+  tile::Value exact_dots(tile::Value x, tile::Value y);
   tile::Value number(double x);
 
  private:

@@ -1,5 +1,6 @@
 """The code of dropped functions is unloaded when new code is loaded, and nothing notices."""
 
+import functools
 import gc
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +12,18 @@ from torch.testing import assert_close
 _scales = itertools.count(1001)
 
 
+@functools.cache
+def identity():
+    return torch.eye(64, device="cuda")
+
+
 def new_function():
     """A compiled function whose kernel no other has, and the number that it multiplies by."""
     scale = next(_scales)
     # It has several steps, so that calls that repeat are replayed as a graph.
     source = eval(
         f"lambda x: ((x * {scale}).view(64, 64) @ EYE @ EYE @ EYE).flatten()",
-        {"EYE": torch.eye(64, device="cuda")},
+        {"EYE": identity()},
     )
     return torch.compile(source, backend="tilefuse"), scale
 

@@ -77,9 +77,21 @@ def gradients_of(fn):
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_gradients(seed):
     fn, args = random_case(seed)
+    if args[1].shape[2] == 1:  # That has a test of its own.
+        args[1:3] = (torch.cat([x, -x], 2) for x in args[1:3])
     given = torch.randn_like(args[0])
     found = kinds(gradients_of(compile_with(fn)), gradients_of(fn), given, *args)
     assert found == ["generated"] * 2
+
+
+def test_gradients_with_one_key():
+    """Those of the queries and the key are sums that cancel, so eager's error is no yardstick."""
+    fn = F.scaled_dot_product_attention
+    given, q, k, v = (heads(2, 3, length, 5) for length in (210, 210, 1, 1))
+    got = gradients_of(compile_with(fn))(given, q, k, v)
+    exact = torch.zeros_like(q), torch.zeros_like(k), given.double().sum(2, keepdim=True).float()
+    ulp = torch.finfo(torch.float32).eps * exact[2].abs().max().item()
+    torch.testing.assert_close(got, exact, rtol=0, atol=4 * ulp)
 
 
 def test_gradients_at_every_length_from_one_with_no_strides():

@@ -81,6 +81,9 @@ def test_every_lowering_has_a_case():
     seen |= {op.rpartition(".")[0] for op in seen}
     names = {op.split(".")[1] for op in set(_core.lowered_ops()) - seen}
     missing = {name for name in names if not any(word in name for word in LIBRARY)}
+    # PyTorch 2.11 takes `softshrink` apart before any back end sees it.
+    if torch._C.DispatchKey.Autograd in aten.softshrink.default.py_kernels:
+        missing -= {"softshrink", "softshrink_backward"}
     assert {name for name in missing if hasattr(aten, name)} - set(TESTED_APART.split()) == set()
 
 

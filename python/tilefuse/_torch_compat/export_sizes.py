@@ -133,6 +133,10 @@ class _ShapeCheck(Interpreter):
             return torch.empty_strided(sizes, strides, dtype=traced.dtype, device=traced.device)
         if node.op == "placeholder":
             return self._value(traced)
+        if node.target is torch.ops.aten.select.int:  # PyTorch 2.11 does not check its index here.
+            (tensor, axis, index), _ = self.fetch_args_kwargs_from_env(node)
+            if isinstance(index, int) and not -tensor.shape[axis] <= index < tensor.shape[axis]:
+                raise IndexError(node.name)
         result = super().run_node(node)
         for old, new in zip(tree_leaves(traced), tree_leaves(result), strict=False):
             if isinstance(old, torch.Tensor):

@@ -42,6 +42,21 @@ def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModul
     return forward, backward
 
 
+@contextlib.contextmanager
+def _keeping_checks() -> Iterator[None]:
+    """PyTorch 2.11 takes the op that raises for a failed factorization for dead code."""
+    check = torch.ops.aten._linalg_check_errors.default
+    kept = torch.fx.node._side_effectful_functions
+    is_new = check not in kept
+    kept.add(check)
+    try:
+        yield
+    finally:
+        if is_new:
+            kept.discard(check)
+
+
+@_keeping_checks()
 def trace_to_aten(
     module: GraphModule, inputs: Sequence[Any], compile_aten: Callable[[GraphModule], Compiled]
 ) -> Callable[..., Any]:

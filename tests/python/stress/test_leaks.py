@@ -34,6 +34,7 @@ class MallocInfo(ctypes.Structure):
 def usage():
     """Bytes in use are exact, where the resident size hides a small leak in its slack."""
     torch._dynamo.utils.clear_compilation_metrics()  # It keeps 50 KB of each of the last compiles.
+    sys._clear_type_cache()
     while gc.collect():
         pass
     mallinfo = ctypes.CDLL(None).mallinfo2

@@ -22,6 +22,13 @@ def frequent_switches():
     sys.setswitchinterval(interval)
 
 
+@pytest.fixture(autouse=True)
+def static_by_default():
+    """In PyTorch 2.11, calls with `dynamic=True` that overlap leave it set for the process."""
+    with torch._dynamo.config.patch(assume_static_by_default=True):
+        yield
+
+
 def on_threads(work):
     compiled(plain)  # PyTorch's first lookup of a back end is not thread-safe.
     together = threading.Barrier(THREADS)
@@ -97,3 +104,15 @@ def test_they_export_and_load(device, tmp_path):
         check(tilefuse.load(path), plain, x)
 
     on_threads(work)
+
+
+def test_a_later_graph_break_is_still_compiled_past():
+    def broken(x):
+        y = x.sin()
+        torch._dynamo.graph_break()
+        return y.cos()
+
+    fast, x = compiled(with_fallback), sample(2000)
+    fast(x)
+    on_threads(lambda _: [fast(x) for _ in range(50)])
+    assert len(tilefuse.explain(broken, x).steps) == 2
