@@ -51,5 +51,7 @@ def install() -> None:
         _keep_overrides_by_thread(eval_frame)
         # With no GPU, the first trace registers an object that dies with its thread, and later
         # traces crash. This thread is the likeliest to last.
-        if not torch.cuda.is_available():
+        if (
+            torch.cuda.device_count() == 0
+        ):  # Unlike `is_available`, it leaves a fork free to use CUDA.
             torch._C._ensureCUDADeviceGuardSet()
