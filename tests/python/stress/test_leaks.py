@@ -109,21 +109,22 @@ def compile_and_drop_all(function, device, turns):
 
 @pytest.mark.parametrize("function", [plain, with_kernel])
 def test_compiling_and_dropping(function, device, count):
-    cycles = count(3, 250)
+    # On a GPU, the heap grows by a megabyte over the first ten, and then no more.
+    warm_up, cycles = 2 if device == "cpu" else 12, count(3, 250)
 
     # Triton keeps something of each kernel that it compiles, so another process fills the cache.
     if device != "cpu":
         filler = multiprocessing.get_context("spawn").Process(
-            target=compile_and_drop_all, args=(function, device, cycles + 2)
+            target=compile_and_drop_all, args=(function, device, warm_up + cycles)
         )
         filler.start()
         assert_succeeds(filler)
-    # PyTorch keeps something of each trace.
+    # PyTorch keeps up to 350 objects of each trace, and a few more of them for each further guard.
     ours, theirs = (
-        growth(partial(compile_and_drop, function, backend, device), 2, cycles)
+        growth(partial(compile_and_drop, function, backend, device), warm_up, cycles)
         for backend in ("tilefuse", "aot_eager")
     )
-    assert_flat(ours - theirs)
+    assert_flat(ours - theirs, objects=200 + theirs["objects"] // 100)
 
 
 def test_exporting_keeps_no_launch(tmp_path):
