@@ -181,15 +181,13 @@ def test_a_fallback_with_an_effect_runs_and_raises():
     def fn(x):
         return torch.linalg.inv(x + 1) * 2
 
-    def error_under(backend):
-        try:
-            torch.compile(fn, backend=backend)(torch.zeros(3, 3))
-        except torch.linalg.LinAlgError as error:
-            return str(error)
+    def error_of(function):
+        with pytest.raises(torch.linalg.LinAlgError) as caught:
+            function(torch.zeros(3, 3))
+        return str(caught.value)
 
     invert = torch.compile(fn, backend="tilefuse")
     x = (torch.eye(3) * 2).requires_grad_()
     torch.testing.assert_close(invert(x), torch.linalg.inv(x + 1) * 2)
     invert(x).sum().backward()
-    # PyTorch 2.11 drops the check while it traces, before any back end sees the graph.
-    assert error_under("tilefuse") == error_under("aot_eager")
+    assert error_of(invert) == error_of(fn)
