@@ -8,6 +8,7 @@ for someone else has PyTorch's own record of them.
 import contextlib
 import functools
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -59,6 +60,13 @@ def _replay(kernel_idx: int, constant_args_idx: int, grid: Any, kwargs: Any, **r
     _record(kernel, grid[0] if len(grid) == 1 else grid_of, (), arguments)
 
 
+def never_compile(code: CodeType) -> None:
+    """Has Dynamo pass over frames of this code, and all that they call."""
+    frames: Any = torch._dynamo.eval_frame
+    skip = frames.FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip))
+
+
 @functools.cache
 def install() -> None:
     """Call this before Dynamo traces for Tilefuse. It changes nothing for anyone else."""
@@ -66,9 +74,7 @@ def install() -> None:
     liger.install()
     entry = diversion.divert_launches(_is_ours, _record)
     # After a graph break, Dynamo would go on to compile Triton's own launcher, and this hook.
-    frames: Any = torch._dynamo.eval_frame
-    skip = frames.FrameAction.SKIP
-    frames.set_code_exec_strategy(entry, frames.FrameExecStrategy(skip, skip))
+    never_compile(entry)
     wrap_triton.switch_off_whenever(_is_ours)
 
     rules = triton_kernel_wrap.triton_kernel_wrapper_mutation.python_key_table

@@ -11,6 +11,8 @@ import torch
 from torch._dynamo import eval_frame
 from torch.fx import _symbolic_trace
 
+from tilefuse._torch_compat.launches import never_compile
+
 
 def _is_this_thread_tracing() -> bool:
     """It runs with the globals of `_symbolic_trace`, so it may use none but `torch`."""
@@ -34,8 +36,7 @@ def _keep_overrides_by_thread(frames: Any) -> None:
         return prior
 
     # Dynamo is on when a call with `fullgraph` is nested in another.
-    skip = frames.FrameAction.SKIP
-    frames.set_code_exec_strategy(set_override.__code__, frames.FrameExecStrategy(skip, skip))
+    never_compile(set_override.__code__)
     frames.set_eval_frame_override = set_override
 
 
@@ -50,8 +51,7 @@ def install() -> None:
     if hasattr(eval_frame, "set_eval_frame_override"):
         _keep_overrides_by_thread(eval_frame)
         # With no GPU, the first trace registers an object that dies with its thread, and later
-        # traces crash. This thread is the likeliest to last.
-        if (
-            torch.cuda.device_count() == 0
-        ):  # Unlike `is_available`, it leaves a fork free to use CUDA.
+        # traces crash. This thread is the likeliest to last. Unlike `is_available`, counting leaves
+        # a fork free to use CUDA.
+        if torch.cuda.device_count() == 0:
             torch._C._ensureCUDADeviceGuardSet()
