@@ -17,10 +17,11 @@ hypothesis.settings.load_profile("tilefuse")
 
 
 def pytest_configure(config):
-    """A run of the tests neither sees nor fills the user's cache."""
+    """A run of the tests neither sees nor fills the user's caches."""
     folder = tempfile.TemporaryDirectory(prefix="tilefuse-tests-")
     config.add_cleanup(folder.cleanup)
-    os.environ["TILEFUSE_CACHE_DIR"] = folder.name
+    os.environ["TILEFUSE_CACHE_DIR"] = os.path.join(folder.name, "tilefuse")
+    os.environ["TRITON_CACHE_DIR"] = os.path.join(folder.name, "triton")
     os.environ.pop("TILEFUSE_CACHE_MB", None)
 
 

@@ -1,9 +1,11 @@
 """A user's kernel as Python sees it: its decorators and its arguments."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import triton.language as tl
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import ConstexprFunction
@@ -69,3 +71,25 @@ def describe_function(value: object) -> list[Any] | None:
         for p in getattr(value, "params", ())
     ]
     return [value.__name__, value.cache_key, parameters]
+
+
+def source_files(values: Iterable[object]) -> list[str]:
+    """Where the `@triton.jit` functions among `values` are defined, and all that they call."""
+    pending = list(values)
+
+    class Callees(jit.DependenciesFinder):  # type: ignore[misc]
+        def _update_hash(self, callee: object) -> None:
+            pending.append(callee)
+
+    files: dict[int, str] = {}
+    while pending:
+        value = pending.pop()
+        if isinstance(value, tl.constexpr):
+            pending.append(value.value)
+        elif isinstance(value, tuple):
+            pending += value
+        elif isinstance(value, jit.JITFunction) and id(value) not in files:
+            files[id(value)] = value.fn.__code__.co_filename
+            nonlocals = inspect.getclosurevars(value.fn).nonlocals
+            Callees(value.__name__, value.__globals__, nonlocals, value.src).visit(value.parse())
+    return list(files.values())

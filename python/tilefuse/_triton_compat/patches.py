@@ -4,6 +4,7 @@ Each leaves things as they were for a thread whose active driver is a GPU's.
 """
 
 import functools
+import hashlib
 import inspect
 import math
 import threading
@@ -11,11 +12,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from triton.compiler import CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
 from triton.runtime.autotuner import Autotuner
 
 from tilefuse._triton_compat.frontend import CPU_TARGET
+from tilefuse._triton_compat.kernels import source_files
 
 _lock = threading.Lock()
 _installed: set[Callable[..., None]] = set()
@@ -74,6 +76,21 @@ def unload_kernels_on_their_own_device(chosen: ContextVar[Any]) -> None:
             chosen.reset(token)
 
     CompiledKernel.__del__ = unload_unless_on_cpu
+
+
+@_once
+def key_kernels_by_their_files() -> None:
+    """Errors name a kernel's file, but Triton's cache takes a copy in another file for the same."""
+    plain = ASTSource.hash
+
+    def hash_with_files(source: Any) -> str:
+        key: str = plain(source)
+        if not _on_cpu():
+            return key
+        files = source_files([source.fn, *source.constants.values()])
+        return hashlib.sha256(ascii([key, files]).encode()).hexdigest()
+
+    ASTSource.hash = hash_with_files
 
 
 class _Launch(dict[str, Any]):

@@ -140,6 +140,7 @@ class CpuDriver(DriverBase):  # type: ignore[misc]
             raise UnsupportedError(obstacle)
         backends.warn_if_another_is_hidden()
         patches.unload_kernels_on_their_own_device(_chosen)
+        patches.key_kernels_by_their_files()
         patches.tune_equal_configs_once(compiler.is_ignored)
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 
 import pytest
 import torch
@@ -170,3 +171,57 @@ def test_the_bounds_setting_is_validated(monkeypatch):
     monkeypatch.setenv("TILEFUSE_BOUNDS_CHECK", "maybe")
     with pytest.raises(ValueError, match="TILEFUSE_BOUNDS_CHECK must be 0 or 1"):
         copy[(1,)](torch.zeros(16), torch.empty(16), 16, 0)
+
+
+HELPER = """
+import triton
+import triton.language as tl
+
+@triton.jit(debug=True)
+def check(x):
+    tl.device_assert(tl.load(x) > 0, "must be positive")
+"""
+
+KERNELS = """
+import triton
+import triton.language as tl
+
+@triton.jit(debug=True)
+def alone(x):
+    tl.device_assert(tl.load(x) > 0, "must be positive")
+    tl.store(x, 1)
+
+@triton.jit(debug=True)
+def calling(x):
+    check(x)
+    tl.store(x, 1)
+
+@triton.jit(debug=True)
+def given(x, CHECK: tl.constexpr):
+    CHECK(x)
+    tl.store(x, 1)
+"""
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", ["alone", "calling", "given"])
+def test_a_copy_of_a_cached_kernel_is_reported_in_its_own_file(name, compiled, tmp_path):
+    def load(file, text, **names):
+        (tmp_path / file).write_text(text)
+        return runpy.run_path(str(tmp_path / file), names)
+
+    def failure_in(file):
+        check = load(file, HELPER)["check"]
+        kernel = load(file if name == "alone" else "kernels.py", KERNELS, check=check)[name]
+        extra = [check] if name == "given" else []
+
+        def launch(x):
+            kernel[(1,)](x, *extra)
+
+        torch._dynamo.reset()
+        with pytest.raises(RuntimeError, match="must be positive") as caught:
+            (torch.compile(launch, backend="tilefuse") if compiled else launch)(torch.zeros(1))
+        return str(caught.value)
+
+    assert f"{tmp_path / 'original.py'}:7" in failure_in("original.py")
+    assert f"{tmp_path / 'copy.py'}:7" in failure_in("copy.py")
