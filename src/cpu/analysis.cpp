@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "support/error.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::cpu {
 
@@ -281,7 +282,7 @@ void Analysis::find_origins() {
 
 bool Analysis::is_restrict(int origin) const {
   return origin != kUnknownOrigin && origin < std::ssize(function_.param_attrs) &&
-         function_.param_attrs[origin].has("tf.restrict");
+         function_.param_attrs[origin].has(tile::kRestrict);
 }
 
 bool Analysis::may_alias(Value a, Value b) const {

@@ -6,6 +6,7 @@
 #include "cpu/libdevice.h"
 #include "cpu/math.h"
 #include "support/error.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::cpu {
 
@@ -197,7 +198,7 @@ Val compute(Context& context, const tile::Op& op, const Vals& operands) {
   Vals wide;
   for (const Val operand : operands) wide.push_back(widen(operand, from));
   const Val value =
-      compute_floats(op, wide, context.options.contract && !op.attrs.has("tf.rounded"));
+      compute_floats(op, wide, context.options.contract && !op.attrs.has(tile::kRounded));
   return op.kind == OpKind::CmpF ? value : narrow(value, from);
 }
 

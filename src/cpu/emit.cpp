@@ -13,6 +13,7 @@
 #include "cpu/transpose.h"
 #include "runtime/cpu_abi.h"
 #include "support/error.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::cpu {
 
@@ -47,7 +48,7 @@ class KernelEmitter {
     }
     emit_programs(kernel.body.blocks.front());
     bool streams = false;
-    walk(kernel.body, [&](const Op& op) { streams |= op.attrs.has("tf.streams"); });
+    walk(kernel.body, [&](const Op& op) { streams |= op.attrs.has(tile::kStreams); });
     if (streams) code_.finish_streaming();
     code_.return_value(code_.index(abi::kDone));
 

@@ -5,6 +5,7 @@
 
 #include "cpu/cost.h"
 #include "cpu/evaluator.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::cpu {
 
@@ -83,7 +84,7 @@ NewWork new_work(const Analysis& analysis, const tile::Block& block, const Nest&
       if (op->kind == OpKind::Load) note_access(*op);
       return true;
     });
-    if (root.op != nullptr && root.op->kind == OpKind::Store && !root.op->attrs.has("tf.streams"))
+    if (root.op != nullptr && root.op->kind == OpKind::Store && !root.op->attrs.has(tile::kStreams))
       note_access(*root.op);
   }
   return work;

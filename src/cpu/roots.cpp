@@ -8,6 +8,7 @@
 #include "cpu/floats.h"
 #include "runtime/cpu_abi.h"
 #include "support/error.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::cpu {
 
@@ -66,7 +67,7 @@ class Store final : public RootEmitter {
     const auto store = [&] {
       const Val mask = inputs.size() > 2 ? inputs[2].value & active : active;
       check_bounds(context, op_, inputs[0], mask);
-      const bool streams = op_.attrs.has("tf.streams") && trip.in_body && inputs.size() == 2;
+      const bool streams = op_.attrs.has(tile::kStreams) && trip.in_body && inputs.size() == 2;
       streams ? stream_lanes(inputs[0], inputs[1].value)
               : store_lanes(inputs[0], inputs[1].value, mask);
     };

@@ -54,7 +54,7 @@ class Host {
   /// As Matmul. `addend` may be null.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend,
                       double alpha, double beta) = 0;
-  /// It may consume the arguments. Gives one value per result.
+  /// Gives one value per result.
   virtual std::vector<Value> call_library(const LibraryCall& call,
                                           std::span<LibraryArgument> arguments) = 0;
 

@@ -10,6 +10,7 @@
 #include "schedule/cpu_tiling.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::schedule {
 namespace {
@@ -209,7 +210,7 @@ Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest, int
   mark_restrict(kernel);
   if (tiling.streams) {
     tile::walk(function.body, [](tile::Op& op) {
-      if (op.kind == OpKind::Store) op.attrs.set("tf.streams", int64_t{1});
+      if (op.kind == OpKind::Store) op.attrs.set(tile::kStreams, int64_t{1});
     });
   }
   return kernel;

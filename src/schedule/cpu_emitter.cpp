@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "symbolic/analysis.h"
+#include "tile/attributes.h"
 
 namespace tilefuse::schedule {
 
@@ -43,7 +44,7 @@ void mark_restrict(Kernel& kernel) {
     // Memory that is read as two types has two parameters.
     if (kernel.arguments[i].kind == Argument::Kind::Pointer &&
         std::ranges::count(kernel.arguments, kernel.arguments[i]) == 1) {
-      kernel.module.kernel().param_attrs[i].set("tf.restrict", int64_t{1});
+      kernel.module.kernel().param_attrs[i].set(tile::kRestrict, int64_t{1});
     }
   }
 }

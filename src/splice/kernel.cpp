@@ -7,6 +7,7 @@
 
 #include "splice/rounding.h"
 #include "support/error.h"
+#include "tile/attributes.h"
 #include "tile/dead_code.h"
 #include "tile/effects.h"
 #include "tile/expand.h"
@@ -128,7 +129,7 @@ void mark_distinct_pointers(const graph::Graph& graph, const Kernel& kernel, Ker
   }
   for (const auto& [memory, positions] : params) {
     if (positions.size() > 1 && written.contains(memory)) continue;
-    for (const int i : positions) body.function().param_attrs[i].set("tf.restrict", int64_t{1});
+    for (const int i : positions) body.function().param_attrs[i].set(tile::kRestrict, int64_t{1});
   }
 }
 

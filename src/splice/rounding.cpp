@@ -5,6 +5,7 @@
 #include <set>
 
 #include "support/text.h"
+#include "tile/attributes.h"
 #include "tile/rewrite.h"
 
 namespace tilefuse::splice {
@@ -16,8 +17,6 @@ using tile::Scalar;
 using tile::Value;
 using tile::Values;
 using enum tile::OpKind;
-
-constexpr std::string_view kRounded = "tf.rounded";
 
 bool is_one_of(const Op& op, std::initializer_list<tile::OpKind> kinds) {
   return std::ranges::count(kinds, op.kind) > 0;
@@ -70,7 +69,7 @@ Value rounded_instruction(Builder& b, const Op& op) {
 
 void keep_rounding(std::vector<Op>& ops) {
   for (Op& op : ops) {
-    if (contracts(op) || is_library_call(op)) op.attrs.set(kRounded, int64_t{1});
+    if (contracts(op) || is_library_call(op)) op.attrs.set(tile::kRounded, int64_t{1});
   }
 }
 
@@ -84,7 +83,7 @@ void round_products(tile::Function& function, Value value) {
     Op* op = definitions[waiting.back().id];
     waiting.pop_back();
     if (op == nullptr || !seen.insert(op).second) continue;
-    if (op->kind == MulF) op->attrs.set(kRounded, int64_t{1});
+    if (op->kind == MulF) op->attrs.set(tile::kRounded, int64_t{1});
     // A compiler can see through these.
     if (is_one_of(*op, {MulF, NegF, Select, ExtF, TruncF, Bitcast, Splat, Broadcast, ExpandDims,
                         Reshape, Trans, Join, Split, If, For})) {
@@ -101,13 +100,13 @@ void spell_out_rounding(tile::Function& function, bool& flush_denormals) {
   // The option holds for a whole kernel. Where it has to go, the user's calls flush by hand.
   bool by_hand = false;
   tile::walk(function.body, [&](const Op& op) {
-    by_hand |= flush_denormals && op.attrs.has(kRounded) && flushes(function, op);
+    by_hand |= flush_denormals && op.attrs.has(tile::kRounded) && flushes(function, op);
   });
   flush_denormals &= !by_hand;
 
   tile::rewrite(function, [&](Builder& b, Op& op) -> std::optional<Values> {
-    if (op.attrs.has(kRounded)) {
-      op.attrs.erase(kRounded);
+    if (op.attrs.has(tile::kRounded)) {
+      op.attrs.erase(tile::kRounded);
       return contracts(op) ? std::optional(Values{rounded_instruction(b, op)}) : std::nullopt;
     }
     if (!by_hand || !flushes(function, op)) return std::nullopt;
