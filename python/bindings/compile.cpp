@@ -20,7 +20,8 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                    bool gpu_schedules, std::optional<bool> own_matmuls, const nb::object& observe,
                    std::shared_ptr<runtime::TuningCache> tuning,
                    std::shared_ptr<runtime::Store> store, std::optional<std::vector<int>> frozen,
-                   bool benchmark_fusion, bool nan_check, bool ignore_infinity, bool trains) {
+                   bool benchmark_fusion, bool nan_check, bool ignore_infinity, bool trains,
+                   std::vector<int> spare) {
   plan::Options options{.strict = strict,
                         .kernel_fusion = kernel_fusion,
                         .threads = threads,
@@ -30,6 +31,7 @@ nb::object compile(const graph::source::Graph& source, const nb::list& constants
                         .store = std::move(store)};
   options.benchmark_fusion = benchmark_fusion;
   options.trains = trains;
+  options.spare = std::move(spare);
   options.frozen = std::move(frozen);
   if (nan_check) {
     options.nan_check = ignore_infinity ? plan::NanCheck::Nan : plan::NanCheck::NanAndInfinity;
@@ -66,13 +68,14 @@ void bind_compile(nb::module_& module) {
       "kernel_fusion"_a, "threads"_a, "gpu_schedules"_a, "own_matmuls"_a.none(), "observe"_a.none(),
       "tuning"_a = nb::none(), "store"_a = nb::none(), "frozen"_a = nb::none(),
       "benchmark_fusion"_a = false, "nan_check"_a = false, "ignore_infinity"_a = false,
-      "trains"_a = false,
+      "trains"_a = false, "spare"_a = std::vector<int>(),
       nb::sig("def compile(source: SourceGraph, constants: list, fallback: object, *, strict: "
               "bool, kernel_fusion: bool, threads: int, gpu_schedules: bool, own_matmuls: bool | "
               "None, observe: object, "
               "tuning: TuningCache | None = None, store: Store | None = None, frozen: list[int] | "
               "None = None, benchmark_fusion: bool = False, nan_check: bool = False, "
-              "ignore_infinity: bool = False, trains: bool = False) -> Executable"));
+              "ignore_infinity: bool = False, trains: bool = False, spare: list[int] = ...) -> "
+              "Executable"));
 }
 
 }  // namespace tilefuse::bindings

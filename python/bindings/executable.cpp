@@ -177,6 +177,7 @@ class PythonExecutable {
     Inputs inputs(torch_, *executable_, args);
     const runtime::ProgramFacts& facts = executable_->facts();
     options.fallbacks = &fallbacks_;
+    options.conforms_inputs = conforms_inputs;
     runtime::TorchProfiler profiler;
     if (options.observer == nullptr && torch_.is_profiling()) options.observer = &profiler;
     if (facts.has_cuda_matmul) options.precision = torch_.matmul_precision();
@@ -222,6 +223,7 @@ class PythonExecutable {
   }
 
   bool cuda_graphs = true;
+  bool conforms_inputs = false;
   nb::object folding = nb::none();
   std::shared_ptr<plan::Inspection> inspection;
 
@@ -280,6 +282,8 @@ void bind_executable(nb::module_& module) {
       .def_rw("inspection", &PythonExecutable::inspection)
       .def_rw("cuda_graphs", &PythonExecutable::cuda_graphs,
               "Whether CUDA graphs may replace launches.")
+      .def_rw("conforms_inputs", &PythonExecutable::conforms_inputs,
+              "Whether an input with other strides is copied, instead of refused.")
       .def_prop_ro("replayed_steps", &PythonExecutable::replayed_steps,
                    "How many steps have run as part of a CUDA graph.")
       .def_prop_ro("read_inputs", &PythonExecutable::read_inputs,

@@ -18,7 +18,7 @@ from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer, add_run_reproducer, import_graph
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._torch_compat import forward_mode, launches, threads, tracing
+from tilefuse._torch_compat import forward_mode, launches, saved_tensors, threads, tracing
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 from tilefuse._triton_compat import cubin
@@ -119,6 +119,7 @@ def compile_imported(
         # Folded weights are no inputs that the user would know.
         "frozen": imported.weights if options.freeze and not options.nan_check else None,
         "trains": imported.weights is None,
+        "spare": [] if options.nan_check else imported.private,
         "nan_check": bool(options.nan_check),
         "ignore_infinity": options.nan_check == "nan",
     }
@@ -138,6 +139,8 @@ def compile_imported(
         raise
     vars(executable)["records"] = records  # A fallback may look a launch up by its number.
     executable.cuda_graphs = options.cuda_graphs
+    # Hooks may give a saved tensor back in any layout, as `save_on_cpu` does when it pins memory.
+    executable.conforms_inputs = imported.is_backward
     if dump:
         dump.kernel_scripts(executable.kernels())
 
@@ -147,4 +150,7 @@ def compile_imported(
     run = recordable(executable, imported.is_backward, on_bug)
     if options.nan_check and module:
         return narrowing(run, module, imported.call_names, executable.inspection.written_inputs)
+    if imported.private:
+        written = set(executable.inspection.written_inputs)
+        run = saved_tensors.with_sole_use(run, [i for i in imported.private if i in written])
     return with_folded(run, executable.folding)

@@ -16,7 +16,7 @@ from tilefuse._inspect import made_up
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
-from tilefuse._torch_compat import nodes, origins, storages, symbols, trees, weights
+from tilefuse._torch_compat import nodes, origins, saved_tensors, storages, symbols, trees, weights
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
 
@@ -59,6 +59,7 @@ class Importer:
         self.constants: list[Any] = []
         self.fallbacks = Fallbacks()
         self.weights = weights.marked(module)
+        self.private = saved_tensors.marked(module)
         self.is_backward = origins.is_backward(module)
         self.call_names: dict[int, str] = {}  # The node that each source call comes from.
         self._sizes = Sizes()

@@ -13,6 +13,7 @@
 #include "plan/merge_kernels.h"
 #include "plan/nan_check.h"
 #include "plan/run_pass.h"
+#include "plan/spare_inputs.h"
 #include "plan/steps.h"
 #include "plan/variants.h"
 #include "schedule/schedule.h"
@@ -55,10 +56,16 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
   auto variants =
       std::make_shared<Variants>(KernelCompiler(std::move(cuda), options), options.tuning);
   runtime::Program program;
+  std::vector<graph::TensorId> heirs;
   const auto build = [&](const Strains& strains) {
+    for (const graph::TensorId heir : heirs) graph->tensors[heir].overwrites.reset();
     std::vector<splice::Task> ways;
     run_pass(options, "add other ways", *graph, ways,
              [&] { ways = with_other_ways(*graph, spliced, strains, options); });
+    // Once no kernel can be taken apart any more.
+    run_pass(options, "overwrite spare inputs",
+             [&] { heirs = overwrite_spare_inputs(*graph, ways, options.spare); });
+    if (options.observe && !heirs.empty()) options.observe("overwrite spare inputs", cat(*graph));
     // After all fusion, so that the kernels that are checked are those that run without it.
     std::vector<PlannedWatch> watches;
     if (options.nan_check != NanCheck::Off) {

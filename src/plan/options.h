@@ -52,6 +52,8 @@ struct Options {
   Inspection* inspection = nullptr;
   /// If it is set, the inputs at these positions and all constants are the same in every call.
   std::optional<std::vector<int>> frozen = {};
+  /// The inputs at these positions may be written over. A check for NaN needs them as they were.
+  std::vector<int> spare = {};
 
   bool schedules_for_gpu(Device device) const { return gpu_schedules || !device.is_cpu(); }
 };

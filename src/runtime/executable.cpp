@@ -87,7 +87,7 @@ Executable::Executable(Program program, std::shared_ptr<Specializer> specializer
 
 std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& options) {
   Frame frame(program_, facts_, host_, pool_);
-  frame.bind_inputs(inputs, constants_);
+  frame.bind_inputs(inputs, constants_, options.conforms_inputs);
   std::shared_ptr<const WorkspacePlan> plan = planner_.plan(frame.values());
   std::optional<Replayer::Call> replay;
   Chooser chooser(frame, facts_, launchers_, kernels_.tuning_cache());

@@ -48,6 +48,8 @@ struct CallOptions {
   StepObserver* observer = nullptr;
   Lanes* lanes = nullptr;        ///< If there are any, CUDA graphs may replace launches.
   int64_t library_settings = 0;  ///< Changes whenever the host's library calls would.
+  /// Whether an input with other strides than the Program's is copied, instead of refused.
+  bool conforms_inputs = false;
 };
 
 /// A Program that is ready to run. Many threads may run it at once, and a fallback may run it

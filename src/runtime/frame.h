@@ -35,7 +35,7 @@ class Frame {
   LaunchScratch& launch_scratch() { return launch_scratch_; }
 
   // Taking values in (frame_binding.cpp). Each checks them against the Program, and consumes them.
-  void bind_inputs(std::span<Value> inputs, std::span<const Value> constants);
+  void bind_inputs(std::span<Value> inputs, std::span<const Value> constants, bool conforms);
   void bind_results(const Step& step, std::span<const Binding> bindings, std::span<Value> results);
   void bind_symbol(const Step& step, Slot slot, int64_t value);
 

@@ -16,8 +16,10 @@ bool is_empty(const Layout& layout) {
 /// the second, once the tape has been evaluated, checks everything else.
 class Frame::Binder {
  public:
-  /// The values are the results of `step`, or else the inputs.
-  Binder(Frame& frame, const Step* step, size_t count) : frame_(frame), step_(step) {
+  /// The values are the results of `step`, or else the inputs. Unless it `conforms`, other strides
+  /// are an error.
+  Binder(Frame& frame, const Step* step, size_t count, bool conforms)
+      : frame_(frame), step_(step), conforms_(conforms) {
     pending_.reserve(count);
   }
 
@@ -207,14 +209,14 @@ class Frame::Binder {
           layout.sizes[axis] == 1 || agrees(buffer.strides[axis], layout.strides[axis]);
     }
     if (strides_agree || is_empty(layout)) return;
-    if (step_ == nullptr) {
+    if (!conforms_) {
       reject(item, "has strides [", join(layout.strides), "], but the graph expects ",
              show(buffer.strides));
     }
     conform(id, layout);
   }
 
-  /// Copies a result into a tensor that has its buffer's strides.
+  /// Copies a tensor into one that has its buffer's strides.
   void conform(BufferId id, const Layout& given) {
     const Buffer& buffer = frame_.program_.buffers[id];
     Host& host = frame_.host_;
@@ -232,16 +234,17 @@ class Frame::Binder {
 
   Frame& frame_;
   const Step* step_;
+  bool conforms_;
   std::vector<Pending> pending_;
   bool learned_ = false;
 };
 
-void Frame::bind_inputs(std::span<Value> inputs, std::span<const Value> constants) {
+void Frame::bind_inputs(std::span<Value> inputs, std::span<const Value> constants, bool conforms) {
   if (inputs.size() != program_.inputs.size()) {
     fail(ErrorKind::Value, "the graph takes ", program_.inputs.size(), " inputs, but got ",
          inputs.size());
   }
-  Binder binder(*this, nullptr, inputs.size() + constants.size());
+  Binder binder(*this, nullptr, inputs.size() + constants.size(), conforms);
   for (int i = 0; i < inputs.size(); ++i) {
     binder.add("input", i, program_.inputs[i], std::move(inputs[i]));
   }
@@ -254,7 +257,7 @@ void Frame::bind_inputs(std::span<Value> inputs, std::span<const Value> constant
 void Frame::bind_results(const Step& step, std::span<const Binding> bindings,
                          std::span<Value> results) {
   TF_CHECK(results.size() == bindings.size(), step.name, " gave ", results.size(), " results");
-  Binder binder(*this, &step, results.size());
+  Binder binder(*this, &step, results.size(), /*conforms=*/true);
   for (int i = 0; i < results.size(); ++i) {
     binder.add("result", i, bindings[i], std::move(results[i]));
   }

@@ -4,14 +4,13 @@ Both passes work in that layout, so in eager's each saved tensor would be transp
 copies that are added here cancel against those that the core puts around convolutions.
 """
 
-from collections import Counter
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilefuse._torch_compat import storages
+from tilefuse._torch_compat import saved_tensors
 
 _CONVOLUTION = torch.ops.aten.convolution.default
 
@@ -23,13 +22,6 @@ def _is_on_gpu(tensor: torch.Tensor) -> bool:
 def _is_image(node: Node) -> bool:
     example = node.meta.get("val")
     return isinstance(example, torch.Tensor) and example.dim() == 4
-
-
-def _storage(node: Any) -> int | None:
-    example = node.meta.get("val") if isinstance(node, Node) else None
-    if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
-        return None
-    return storages.identity_of(example)
 
 
 def _is_planar(example: Any) -> bool:
@@ -70,12 +62,11 @@ def save_channels_last(forward: GraphModule, backward: GraphModule, results: int
     turned = _turned(forward)
     (end,) = forward.graph.find_nodes(op="output")
     outputs = list(end.args[0])
-    owners = Counter(map(_storage, [*forward.graph.find_nodes(op="placeholder"), *outputs]))
     placeholders = list(backward.graph.find_nodes(op="placeholder"))
     by_name = {node.name: node for node in placeholders}
-    for position, node in list(enumerate(outputs))[results:]:
-        # Memory that is kept anyway would be kept twice.
-        if node not in turned or not _is_image(node) or owners[_storage(node)] > 1:
+    # Memory that is kept anyway would be kept twice.
+    for position, node in saved_tensors.private(forward, results).items():
+        if node not in turned or not _is_image(node):
             continue
         if node.name not in by_name or not _is_planar(node.meta["val"]):
             continue

@@ -11,7 +11,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from tilefuse._torch_compat import origins, weights
+from tilefuse._torch_compat import origins, saved_tensors, weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
@@ -38,6 +38,7 @@ def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModul
     _correct_attention_sums(joint)
     with knowing_what_fuses():
         forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+    saved_tensors.mark_private(forward, backward, kwargs["num_fwd_outputs"])
     save_channels_last(forward, backward, kwargs["num_fwd_outputs"])
     return forward, backward
 
@@ -63,7 +64,8 @@ def trace_to_aten(
     """Gives `compile_aten` the forward graph of ATen ops, and the backward when it first runs."""
 
     def compiler(graph: GraphModule, _inputs: Sequence[Any]) -> Compiled:
-        # No saved tensor is overwritten, so any backward pass may ask to retain the graph.
+        # A saved tensor is overwritten only if nothing else holds it, so any backward pass may ask
+        # to retain the graph.
         context = torch._guards.TracingContext.try_get()
         if context is not None and context.fw_metadata is not None:
             context.fw_metadata.bw_donated_idxs = []
