@@ -1,6 +1,7 @@
 """Draws whole programs from a seed and compares Tilefuse with eager on them.
 
     python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules] [--quick]
+        [--gradients]
 
 Inputs are small integers, so most values are exact in every dtype and must be equal. Ops that jump
 (comparisons, casts to integers, argmax) are only given such values. Some programs are called again
@@ -8,7 +9,7 @@ with other sizes, and some with inputs that overlap in memory, before or after a
 that are apart.
 
 Most of the time goes to Dynamo and AOTAutograd. `--quick` traces without them, except for the
-programs whose inputs overlap.
+programs whose inputs overlap. `--gradients` compares the backward pass too.
 """
 
 import argparse
@@ -106,6 +107,11 @@ def overlapping(tensors, shift):
 
 
 class Program:
+    input_types = (*FLOATS, *INTEGERS[:3])
+    float_types = FLOATS
+    # Lines with these words are given only exact values, as those that jump are.
+    kinks = ()
+
     def __init__(self, seed, device):
         self.seed, self.device = seed, device
         self.random = draw = random.Random(seed)
@@ -148,7 +154,7 @@ class Program:
             order = draw.sample(range(len(shape)), len(shape))
             gap = draw.choice([0, 0, 0, 1])
             if i == 0 or draw.random() < 0.6:
-                dtype = draw.choice(FLOATS + INTEGERS[:3])
+                dtype = draw.choice(self.input_types)
             x = torch.randint(-3, 4, [shape[k] + gap for k in order], generator=generator)
             x = x.to(device or self.device, dtype)[tuple(slice(gap, None) for _ in order)]
             x = x.permute([order.index(k) for k in range(len(shape))])
@@ -162,7 +168,8 @@ class Program:
         x, y, template = self.values[a], self.values[b], draw.choice(kind)
         exact = not self.inexact & {storage(x), storage(y if "{b}" in template else x)}
         narrowing = "{float}" in template or min(x.element_size(), y.element_size()) < 4
-        if not exact and (kind in (JUMPING, MUTATIONS) or narrowing):
+        kinked = any(word in template for word in self.kinks)
+        if not exact and (kind in (JUMPING, MUTATIONS) or narrowing or kinked):
             return
         if x.numel() * y.numel() > MOST_ELEMENTS and x.shape != y.shape and "{b}" in template:
             return
@@ -178,7 +185,7 @@ class Program:
             return  # Eager reads a size that is not there, and may then take all memory.
         rank = max(x.dim(), 1)
         d, e = draw.randrange(-rank, rank), draw.randrange(-rank, rank)
-        types = {"float": draw.choice(FLOATS), "integer": draw.choice(INTEGERS)}
+        types = {"float": draw.choice(self.float_types), "integer": draw.choice(INTEGERS)}
         line = template.format(a=a, b=b, d=d, e=e, k=draw.randint(-1, 2), **types)
         name = f"t{len(self.lines)}"
         line = line if kind is MUTATIONS else f"{name} = {line}"
@@ -246,6 +253,42 @@ class Program:
             assert sharing(actual) == sharing(expected), "other tensors share memory than in eager"
 
 
+class Differentiated(Program):
+    """Its gradients are compared, twice, so that the first pass must leave what was saved."""
+
+    input_types = float_types = (torch.float32, torch.float32, torch.float64)
+    kinks = ("max", "min", "abs", "relu", "clamp", "sort")
+
+    def gradients(self, function, growth):
+        leaves = [x.requires_grad_() for x in self.inputs(growth)]
+        outputs = function(*([x.clone() for x in leaves] if self.writes_inputs else leaves))
+        ends = [y for y in outputs if y.requires_grad]
+        generator = torch.Generator().manual_seed(self.seed)
+        weights = [torch.randint(-2, 3, y.shape, generator=generator).to(y) for y in ends]
+        grad = partial(torch.autograd.grad, ends, leaves, weights, materialize_grads=True)
+        return [*outputs, *grad(retain_graph=True), *grad()] if ends else outputs
+
+    def compare(self, backend, calls, quick):
+        torch._dynamo.reset()
+        compiled = torch.compile(self.function(), backend=backend, dynamic=self.dynamic)
+        for growth in sorted({growth for growth, _ in calls}):
+            try:
+                if self.device != "cpu":
+                    self.function()(*self.inputs(growth, device="cpu"))
+                expected = self.gradients(self.function(), growth)
+            except (RuntimeError, IndexError):
+                continue  # Such as when it overwrites what the backward pass needs.
+            # Else the peer refuses to retain its graph.
+            with torch._functorch.config.patch(donated_buffer=backend != "aot_eager"):
+                actual = self.gradients(compiled, growth)
+            for got, want in zip(actual, expected, strict=True):
+                is_real = want.is_floating_point() and want.numel()
+                scale = want.detach().nan_to_num().abs().max().item() if is_real else 0
+                torch.testing.assert_close(
+                    got, want, rtol=0, atol=1e-4 * (1 + scale), equal_nan=True
+                )
+
+
 def sharing(tensors):
     return [[storage(a) == storage(b) for b in tensors if b.numel()] for a in tensors if a.numel()]
 
@@ -258,10 +301,10 @@ def with_gpu_schedules(module, inputs, options=None):
     )
 
 
-def check(seed, device="cpu", backend="tilefuse", quick=False):
+def check(seed, device="cpu", backend="tilefuse", quick=False, kind=Program):
     """Raises if Tilefuse is wrong. Returns False if PyTorch's own tracing already is."""
     with warnings.catch_warnings(action="ignore"):
-        program, ours, peer = Program(seed, device), backend, "aot_eager"
+        program, ours, peer = kind(seed, device), backend, "aot_eager"
         if backend is with_gpu_schedules:  # It lacks the guard on how inputs overlap.
             program.calls = [call for call in program.calls if call[1] is None]
         if quick := quick and all(shift is None for _, shift in program.calls):
@@ -290,14 +333,17 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--gpu-schedules", action="store_true")
-    parser.add_argument("--quick", action="store_true")
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--quick", action="store_true")
+    ways.add_argument("--gradients", action="store_true")
     args = parser.parse_args()
     backend = with_gpu_schedules if args.gpu_schedules else "tilefuse"
+    kind = Differentiated if args.gradients else Program
     gc.freeze()  # Collections would walk all of PyTorch again and again.
     counts = {"agree": 0, "wrong": 0, "wrong without Tilefuse too": 0}
     for seed in range(args.first, args.first + args.count):
         try:
-            agrees = check(seed, args.device, backend, args.quick)
+            agrees = check(seed, args.device, backend, args.quick, kind)
             counts["agree" if agrees else "wrong without Tilefuse too"] += 1
             if not agrees:
                 print(f"seed {seed} is wrong without Tilefuse too", flush=True)

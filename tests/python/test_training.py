@@ -192,3 +192,24 @@ def test_two_outputs_that_view_a_functions_result_keep_their_gradients(device):
     x = torch.randn(2, 4, device=device, requires_grad=True)
     sum(y.sum() for y in torch.compile(views, backend="tilefuse", fullgraph=True)(x)).backward()
     assert x.grad.eq(4).all()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda y: y.unfold(0, 3, 2),
+        lambda y: y.as_strided((6, 2), (1, 1)),
+        lambda y: y.expand(3, 7),
+    ],
+)
+def test_a_result_whose_elements_share_memory_keeps_each_gradient(view, dynamic, device):
+    def fn(x):
+        return view(x * 2)
+
+    x = torch.randn(7, device=device, requires_grad=True)
+    weights = torch.randn(fn(x).shape, device=device)
+    for _ in range(2):  # The second comes from the disk cache.
+        torch._dynamo.reset()
+        results = torch.compile(fn, backend="tilefuse", dynamic=dynamic)(x), fn(x)
+        assert_close(*(torch.autograd.grad(y, x, weights) for y in results))
