@@ -118,8 +118,8 @@ Expr block_of(const Side& side, int64_t most, int64_t ways) {
   return at_least_one(sym::ceil_div(units, count)) * unit;
 }
 
-/// Picks the blocks with which the busiest thread is done soonest.
-void choose_blocks(Blocking& blocking, int threads) {
+/// The blocks of the left and the right side with which the busiest thread is done soonest.
+std::pair<Expr, Expr> best_blocks(Blocking blocking, int64_t batches, int threads) {
   Side& rows = blocking.left;
   Side& columns = blocking.right;
   // The operand that stays in the cache gets the shorter side.
@@ -127,7 +127,6 @@ void choose_blocks(Blocking& blocking, int threads) {
   int64_t most_columns = blocking.streams_left ? kMostResident : kMostStreamed;
   if (likely(rows.length()) <= kThin && columns.factor.panel == 0)
     most_columns = kMostColumnsOfThin;
-  const int64_t batches = likely(rows.factor.view.layout.sizes[0]);
   double least = std::numeric_limits<double>::infinity();
   std::pair<Expr, Expr> best;
   for (int64_t down = 1; down <= threads; ++down) {
@@ -145,7 +144,23 @@ void choose_blocks(Blocking& blocking, int threads) {
       }
     }
   }
-  std::tie(rows.block, columns.block) = best;
+  return best;
+}
+
+void choose_blocks(Blocking& blocking, int threads) {
+  const Expr& batches = blocking.left.factor.view.layout.sizes[0];
+  const auto [rows, columns] = best_blocks(blocking, likely(batches), threads);
+  blocking.left.block = rows;
+  blocking.right.block = columns;
+
+  // Blocks that suit the likely batch would leave threads idle in a call with a smaller one.
+  const int64_t enough = std::min<int64_t>(likely(batches), threads);
+  const int64_t fewest = std::max<int64_t>(batches.range().lo, 1);
+  if (fewest >= enough) return;
+  const auto [fewer_rows, fewer_columns] = best_blocks(blocking, fewest, threads);
+  const Expr is_small = sym::less(batches, enough);
+  blocking.left.block = sym::max(sym::select(is_small, fewer_rows, rows), 1);
+  blocking.right.block = sym::max(sym::select(is_small, fewer_columns, columns), 1);
 }
 
 }  // namespace

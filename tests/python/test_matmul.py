@@ -67,12 +67,22 @@ def test_one_kernel_serves_every_size(flip_a, flip_b):
         assert len(steps) == 1
 
 
+def convolve(images, filters):
+    return F.conv2d(images, filters[0], padding=1).relu()
+
+
 @pytest.mark.parametrize("threads", [1, 3, 16])
 def test_blocks_for_any_number_of_threads(threads):
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
         check(torch.mm, torch.randn(310, 70), torch.randn(70, 650))
+        for fn, shapes in (torch.bmm, [(50, 30), (30, 90)]), (convolve, [(5, 9, 9), (40, 5, 3, 3)]):
+            compiled = compile_with(fn, dynamic=None)
+            # The second size makes the batch dynamic, with blocks for as many as the threads.
+            for batch in (17, 16, 2, 3, 7):
+                args = [torch.randn(batch, *shape) for shape in shapes]
+                assert_as_accurate(compiled(*args), fn, *args)
     finally:
         torch.set_num_threads(before)
 
