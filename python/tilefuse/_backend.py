@@ -18,8 +18,16 @@ from tilefuse._inspect.recording import recordable
 from tilefuse._inspect.reproducer import add_reproducer, add_run_reproducer, import_graph
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._replacements.registry import apply_registered
-from tilefuse._torch_compat import forward_mode, launches, saved_tensors, threads, tracing
+from tilefuse._torch_compat import (
+    aliased_outputs,
+    forward_mode,
+    launches,
+    saved_tensors,
+    threads,
+    tracing,
+)
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
+from tilefuse._torch_compat.resizing import keep_eagers_shortcuts
 from tilefuse._torch_compat.row_masks import simplify_row_masks
 from tilefuse._triton_compat import cubin
 
@@ -60,6 +68,7 @@ def _compile(
     with launches.tracing():
         apply_registered(module)
         simplify_row_masks(module)
+        keep_eagers_shortcuts(module)
         hide_bases_from_autograd(module)
     if options.inspects:
         compiled, assumptions = trace(from_aten)
@@ -149,8 +158,10 @@ def compile_imported(
     on_bug = partial(add_run_reproducer, imported.graph, values, settings, folder)
     run = recordable(executable, imported.is_backward, on_bug)
     if options.nan_check and module:
-        return narrowing(run, module, imported.call_names, executable.inspection.written_inputs)
-    if imported.private:
+        run = narrowing(run, module, imported.call_names, executable.inspection.written_inputs)
+    elif imported.private:
         written = set(executable.inspection.written_inputs)
         run = saved_tensors.with_sole_use(run, [i for i in imported.private if i in written])
-    return with_folded(run, executable.folding)
+    return aliased_outputs.with_related_outputs(
+        with_folded(run, executable.folding), imported.families
+    )

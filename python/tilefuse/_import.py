@@ -16,7 +16,16 @@ from tilefuse._inspect import made_up
 from tilefuse._kernels import ops as kernel_ops
 from tilefuse._sizes import Sizes, UntranslatableError
 from tilefuse._source_graph import SourceGraph
-from tilefuse._torch_compat import nodes, origins, saved_tensors, storages, symbols, trees, weights
+from tilefuse._torch_compat import (
+    aliased_outputs,
+    nodes,
+    origins,
+    saved_tensors,
+    storages,
+    symbols,
+    trees,
+    weights,
+)
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
 
@@ -35,7 +44,11 @@ def _symbolic_in(example: Any) -> list[symbols.Symbolic]:
     """Itself, or its sizes and strides, as far as they are not known until the program runs."""
     is_tensor = isinstance(example, torch.Tensor) and _is_plain(example)
     numbers = [*example.shape, *example.stride()] if is_tensor else [example]
-    return [number for number in numbers if isinstance(number, symbols.Symbolic)]
+    return [
+        number
+        for number in numbers
+        if isinstance(number, symbols.Symbolic) and not symbols.is_ragged(number)
+    ]
 
 
 def _views(results: Any, base: Any) -> bool:
@@ -60,6 +73,7 @@ class Importer:
         self.fallbacks = Fallbacks()
         self.weights = weights.marked(module)
         self.private = saved_tensors.marked(module)
+        self.families = aliased_outputs.families_of(module)
         self.is_backward = origins.is_backward(module)
         self.call_names: dict[int, str] = {}  # The node that each source call comes from.
         self._sizes = Sizes()
@@ -130,6 +144,8 @@ class Importer:
                 [size(stride) for stride in example.stride()],
                 size(example.storage_offset()),
             )
+        if symbols.is_ragged(example):
+            return graph.add_opaque()
         if isinstance(example, bool | torch.SymBool):
             return graph.add_scalar(size(example), ScalarType.BOOL)
         if isinstance(example, int | torch.SymInt):

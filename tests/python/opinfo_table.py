@@ -64,6 +64,12 @@ Results, gradients and changes to inputs must match eager:
 - `hardtanh` passes a gradient on at NaN, where eager gives 0.
 - With a size from data that turns out to be 1, `squeeze()` keeps the axis, as PyTorch traced it.
 - PyTorch refuses to trace a write through `unfold`.
+- `interpolate` with `nearest` finds its source in float32, so in float64 a position on a boundary
+  may take its neighbour. Where a scale such as 1.1 leaves a short axis at its length, or 2.1 at
+  twice that, eager's own kernel runs as a `library` step. A package has no such step, and follows
+  the scale.
+- In inference, `nn.TransformerEncoder` gives values at padded positions, where eager's nested
+  tensors give zeros.
 
 ## Table
 

@@ -240,3 +240,42 @@ def test_attention_trains_in_float64(device):
     attend = nn.functional.scaled_dot_product_attention
     args = [torch.randn(2, 2, 9, 8).to(device, torch.float64).requires_grad_() for _ in range(3)]
     assert_close(with_gradients(compiled(attend), *args), with_gradients(attend, *args))
+
+
+def test_a_jagged_nested_tensor(device):
+    layer = nn.Linear(4, 5, device=device)
+
+    def fn(x):
+        return layer(x).relu().values()
+
+    fast = compiled(fn, strict=False)
+    for lengths in [(2, 3), (4, 2), (3, 5, 2)]:
+        items = [torch.randn(length, 4, device=device) for length in lengths]
+        x = torch.nested.nested_tensor(items, layout=torch.jagged)
+        results = fast(x), fn(x)
+        assert_close(*results)
+        assert_close(*(torch.autograd.grad(y.square().sum(), layer.weight) for y in results))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "scales"),
+    [
+        ("nearest", (1.1, 2.1)),
+        ("nearest", (2.1,)),
+        ("nearest-exact", (1.1, 1.5)),
+        ("linear", (1.1,)),
+        ("bilinear", (1.1, 2.0)),
+        ("bicubic", (1.1, 1.1)),
+        ("trilinear", (2.0, 1.1, 1.0)),
+    ],
+)
+def test_a_scale_that_leaves_a_short_axis_as_long_as_it_was(mode, scales, dynamic, device):
+    def fn(x):
+        return nn.functional.interpolate(x, scale_factor=scales, mode=mode)
+
+    fast = compiled(fn, dynamic=dynamic)
+    for length in (12, 7):
+        x = torch.randn(2, 3, *[length] * len(scales), device=device, requires_grad=True)
+        assert_close(fast(x), fn(x))
+    assert_close(with_gradients(fast, x), with_gradients(fn, x))

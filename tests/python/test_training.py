@@ -194,22 +194,33 @@ def test_two_outputs_that_view_a_functions_result_keep_their_gradients(device):
     assert x.grad.eq(4).all()
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize(
-    "view",
-    [
-        lambda y: y.unfold(0, 3, 2),
-        lambda y: y.as_strided((6, 2), (1, 1)),
-        lambda y: y.expand(3, 7),
-    ],
-)
-def test_a_result_whose_elements_share_memory_keeps_each_gradient(view, dynamic, device):
-    def fn(x):
-        return view(x * 2)
+def test_a_part_that_turns_autocast_off_has_float32_gradients(device):
+    def fn(x, w):
+        with torch.autocast(device, enabled=False):
+            return (x @ w).sin().sum()
 
-    x = torch.randn(7, device=device, requires_grad=True)
-    weights = torch.randn(fn(x).shape, device=device)
-    for _ in range(2):  # The second comes from the disk cache.
-        torch._dynamo.reset()
-        results = torch.compile(fn, backend="tilefuse", dynamic=dynamic)(x), fn(x)
-        assert_close(*(torch.autograd.grad(y, x, weights) for y in results))
+    x, w = (torch.randn(n, 64, device=device, requires_grad=True) for n in (8, 64))
+    with torch.autocast(device, torch.bfloat16):
+        loss = compiled(fn)(x, w)
+    exact = torch.autograd.grad(fn(x.double(), w.double()), (x, w))
+    assert_close(torch.autograd.grad(loss, (x, w)), exact, rtol=0, atol=1e-3)
+
+
+def test_a_users_backward_may_count_on_autocast(device):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x @ w
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, w = ctx.saved_tensors
+            return grad @ w.t(), x.t() @ grad
+
+    def fn(x, w):
+        return Product.apply(x, w).sum()
+
+    x, w = (torch.randint(3, (4, 4), device=device).float().requires_grad_() for _ in range(2))
+    with torch.autocast(device, torch.bfloat16):
+        assert_same_gradients(compiled(fn)(x, w), fn(x, w), (x, w))

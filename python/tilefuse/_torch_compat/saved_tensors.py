@@ -20,18 +20,13 @@ def private(forward: GraphModule, results: int) -> dict[int, Node]:
 
     They are among the outputs after the first `results`, and are given by their positions.
     """
-
-    def storage(node: Any) -> int | None:
-        example = node.meta.get("val") if isinstance(node, Node) else None
-        if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
-            return None
-        return storages.identity_of(example)
-
     (end,) = forward.graph.find_nodes(op="output")
-    owners = Counter(map(storage, [*forward.graph.find_nodes(op="placeholder"), *end.args[0]]))
+    owners = Counter(
+        map(storages.of_node, [*forward.graph.find_nodes(op="placeholder"), *end.args[0]])
+    )
     owners[None] = 0
     saved = list(enumerate(end.args[0]))[results:]
-    return {position: node for position, node in saved if owners[storage(node)] == 1}
+    return {position: node for position, node in saved if owners[storages.of_node(node)] == 1}
 
 
 def mark_private(forward: GraphModule, backward: GraphModule, results: int) -> None:

@@ -1,11 +1,20 @@
 """Which tensors share memory."""
 
 import torch
+from torch.fx import Node
 
 
 def identity_of(tensor: torch.Tensor) -> int:
     """The same for all tensors on one storage, even fake ones, which have no address."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def of_node(node: object) -> int | None:
+    """The identity of a traced value's storage, or None unless it is a strided tensor."""
+    example = node.meta.get("val") if isinstance(node, Node) else None
+    if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
+        return None
+    return identity_of(example)
 
 
 def are_shared(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -56,6 +56,11 @@ def equal_under_guard(a: Any, b: Any) -> bool:
     return bool(likely(a) == likely(b) and a == b)
 
 
+def is_ragged(value: Any) -> bool:
+    """Whether it stands for the lengths of a nested tensor's items, and so is no number."""
+    return isinstance(value, torch.SymInt) and bool(value.node.is_nested_int())
+
+
 def expression_of(value: Symbolic) -> sympy.Basic:
     return value.node.expr
 

@@ -14,9 +14,11 @@ from torch.fx import GraphModule
 def _may_overlap(example: Any) -> bool:
     if not isinstance(example, torch.Tensor) or not example.requires_grad:
         return False
-    # Of a dynamic tensor, PyTorch takes only the memory format.
-    if example.layout != torch.strided or example.is_nested or example._has_symbolic_sizes_strides:
+    if example.layout != torch.strided or example.is_nested:
         return False
+    # Guards may yet make it static. If they do not, PyTorch takes only its memory format anyway.
+    if example._has_symbolic_sizes_strides:
+        return True
     last = 0
     for stride, size in sorted(zip(example.stride(), example.shape, strict=True)):
         if size > 1 and stride <= last:

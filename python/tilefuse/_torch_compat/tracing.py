@@ -11,7 +11,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from tilefuse._torch_compat import origins, saved_tensors, tangents, weights
+from tilefuse._torch_compat import autocast, origins, saved_tensors, tangents, weights
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
@@ -91,7 +91,7 @@ def trace_to_aten(
         "keep_inference_input_mutations": True,
     }
     try:
-        with tangents.with_room_for_each_element(module):
+        with tangents.with_room_for_each_element(module), autocast.for_backward_of(module):
             if any(isinstance(value, list | tuple | dict) for value in inputs):
                 return aot_autograd(**settings)(module, inputs)
             # `aot_autograd` adds nothing else here but a slow import of Inductor.

@@ -54,6 +54,7 @@ constexpr auto kLibraryFamilies = std::to_array<std::string_view>({
     "_c10d_functional.",
     "_c10d_functional_autograd.",
     "c10d.",
+    "tilefuse.interpolate",
 });
 
 // `x`, or a copy of it, with rows or columns contiguous and apart.

@@ -1,0 +1,93 @@
+"""Results that share memory are, to Python and to autograd, what they are in eager."""
+
+import contextlib
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+
+def compiled(fn, **settings):
+    return torch.compile(fn, backend="tilefuse", **settings)
+
+
+BESIDE_DETACHED = {
+    "flat": lambda y: (y.view(-1), y.detach()),
+    "transposed": lambda y: (y.t(), y.detach()),
+    "parts": lambda y: (y[:2], y[1:], y.detach()),
+    "itself": lambda y: (y, y.detach(), y.detach()),
+    "bits": lambda y: (y[0], y.detach().view(torch.int32)),
+}
+
+
+@pytest.mark.parametrize("name", BESIDE_DETACHED)
+def test_a_detached_result_does_not_cut_off_a_view_of_the_same_tensor(name, device):
+    def fn(x):
+        return BESIDE_DETACHED[name](x * 3)
+
+    x = torch.randn(4, 6, device=device, requires_grad=True)
+    for _ in range(2):  # The second comes from the disk cache.
+        torch._dynamo.reset()
+        ours, eagers = compiled(fn)(x), fn(x)
+        assert_close(ours, eagers)
+        assert [y.requires_grad for y in ours] == [y.requires_grad for y in eagers]
+        assert_close(*(torch.autograd.grad(y[0].square().sum(), x) for y in (ours, eagers)))
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_each_result_is_an_object_of_its_own(mode, device):
+    def fn(x):
+        y = x.sin()
+        return y, y.detach(), y.view(3), y
+
+    with mode():
+        first, detached, view, again = compiled(fn)(torch.ones(3, device=device))
+        detached.unsqueeze_(0)
+        view.unsqueeze_(1).fill_(7)
+    assert again is first
+    assert first.tolist() == [7] * 3
+    assert detached.tolist() == [[7] * 3]
+
+
+def test_a_change_to_a_view_of_a_saved_tensor_is_noticed(device):
+    def fn(x, w):
+        y = x @ w
+        return y.detach()[1:], y.sin().sum()
+
+    x, w = (torch.randn(4, 4, device=device, requires_grad=True) for _ in range(2))
+    for run in (fn, compiled(fn)):
+        view, loss = run(x, w)
+        view.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda y: y.unfold(0, 3, 2),
+        lambda y: y.as_strided((6, 2), (1, 1)),
+        lambda y: y.expand(3, 7),
+    ],
+)
+def test_a_result_whose_elements_share_memory_keeps_each_gradient(view, dynamic, device):
+    def fn(x):
+        return view(x * 2)
+
+    x = torch.randn(7, device=device, requires_grad=True)
+    weights = torch.randn(fn(x).shape, device=device)
+    for _ in range(2):  # The second comes from the disk cache.
+        torch._dynamo.reset()
+        results = torch.compile(fn, backend="tilefuse", dynamic=dynamic)(x), fn(x)
+        assert_close(*(torch.autograd.grad(y, x, weights) for y in results))
+
+
+def test_overlapping_windows_whose_size_is_fixed_only_later(device):
+    def fn(x):
+        return (x * 2).unfold(0, 3, 1), sum(element for element in x)
+
+    x = torch.randn(6, device=device, requires_grad=True)
+    weights = torch.randn(4, 3, device=device)
+    results = compiled(fn, dynamic=True)(x), fn(x)
+    assert_close(*(torch.autograd.grad(windows, x, weights) for windows, _ in results))
