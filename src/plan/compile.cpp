@@ -65,7 +65,7 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
     // Once no kernel can be taken apart any more.
     run_pass(options, "overwrite spare inputs",
              [&] { heirs = overwrite_spare_inputs(*graph, ways, options.spare); });
-    if (options.observe && !heirs.empty()) options.observe("overwrite spare inputs", cat(*graph));
+    if (options.observe) options.observe("overwrite spare inputs", cat(*graph));
     // After all fusion, so that the kernels that are checked are those that run without it.
     std::vector<PlannedWatch> watches;
     if (options.nan_check != NanCheck::Off) {

@@ -66,10 +66,12 @@ Results, gradients and changes to inputs must match eager:
 - PyTorch refuses to trace a write through `unfold`.
 - `interpolate` with `nearest` finds its source in float32, so in float64 a position on a boundary
   may take its neighbour. Where a scale such as 1.1 leaves a short axis at its length, or 2.1 at
-  twice that, eager's own kernel runs as a `library` step. A package has no such step, and follows
-  the scale.
+  twice that, eager's own kernel runs as a `library` step. In a package or inside `torch.func`, the
+  scale is followed.
 - In inference, `nn.TransformerEncoder` gives values at padded positions, where eager's nested
   tensors give zeros.
+- PyTorch traces two writes wrongly: `fill_` and the like through an `expand`, and a `_foreach_*` op
+  in place on a tensor that its lists hold twice.
 
 ## Table
 

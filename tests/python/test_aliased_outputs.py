@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 
@@ -62,6 +63,35 @@ def test_a_change_to_a_view_of_a_saved_tensor_is_noticed(device):
             loss.backward()
 
 
+def test_a_change_to_saved_logits_is_noticed(device):
+    def fn(x, w, labels):
+        with torch.autocast(device, torch.bfloat16):
+            logits = F.linear(x, w)
+            return logits, F.cross_entropy(logits.flatten(0, 1), labels)
+
+    x, w = (torch.randn(s, device=device, requires_grad=True) for s in ((4, 32, 16), (999, 16)))
+    for _ in range(2):  # The second comes from the disk cache.
+        torch._dynamo.reset()
+        logits, loss = compiled(fn)(x, w, torch.randint(999, (128,), device=device))
+        logits.detach().div_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("split", [lambda y: (y.view(-1), y.sum(0)), lambda y: y.unsafe_chunk(2)])
+def test_a_view_that_is_not_saved_may_be_changed(split, device):
+    def fn(x, w):
+        first, second = split(x @ w)
+        return first, second * second
+
+    def gradients(run):
+        first, second = run(x, w)
+        return torch.autograd.grad(first.mul_(3).sum() + second.sum(), (x, w))
+
+    x, w = (torch.randn(4, 4, device=device, requires_grad=True) for _ in range(2))
+    assert_close(gradients(compiled(fn)), gradients(fn))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     "view",
@@ -91,3 +121,32 @@ def test_overlapping_windows_whose_size_is_fixed_only_later(device):
     weights = torch.randn(4, 3, device=device)
     results = compiled(fn, dynamic=True)(x), fn(x)
     assert_close(*(torch.autograd.grad(windows, x, weights) for windows, _ in results))
+
+
+SHARING_A_GRADIENT = {
+    "view": lambda a, b, c: (a + b.view(4, 6)).sin() + c.sum(),
+    "of_the_result": lambda a, b, c: a + b.view(4, 6) + c.sum(),
+    "parts": lambda a, b, c: (a + torch.cat([b, c]).view(2, 4, 6)[0]).sin(),
+    "whole_and_parts": lambda a, b, c: (torch.cat([b, c]).view(2, 4, 6) + a).sin(),
+    "views": lambda a, b, c: (a.t().flatten() + b + c.view(2, 12).flatten()).sin(),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", SHARING_A_GRADIENT)
+def test_gradients_accumulate_apart(name, dynamic, device):
+    fn = SHARING_A_GRADIENT[name]
+    shapes = (2, 4, 6) if name == "whole_and_parts" else (4, 6), (24,), (24,)
+    leaves = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    fast = compiled(fn, dynamic=dynamic)
+    for _ in range(3):
+        fast(*leaves).cos().sum().backward()
+    once = torch.autograd.grad(fn(*leaves).cos().sum(), leaves)
+    assert_close([leaf.grad / 3 for leaf in leaves], list(once), rtol=1e-4, atol=1e-4)
+
+
+def test_gradients_that_only_adjoin_are_not_copied(device):
+    leaves = [torch.randn(n, 5, device=device, requires_grad=True) for n in (3, 4, 6)]
+    loss = compiled(lambda *parts: torch.cat(parts).sin().sum(), dynamic=True)(*leaves)
+    gradients = torch.autograd.grad(loss, leaves)
+    assert len({each.untyped_storage().data_ptr() for each in gradients}) == 1

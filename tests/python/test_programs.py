@@ -279,3 +279,17 @@ def test_a_scale_that_leaves_a_short_axis_as_long_as_it_was(mode, scales, dynami
         x = torch.randn(2, 3, *[length] * len(scales), device=device, requires_grad=True)
         assert_close(fast(x), fn(x))
     assert_close(with_gradients(fast, x), with_gradients(fn, x))
+
+
+def test_a_short_axis_leaves_the_other_dynamic_and_works_inside_torch_func(device):
+    def fn(x):
+        return nn.functional.interpolate(x, scale_factor=1.2)
+
+    fast = compiled(fn, dynamic=True)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for width in range(20, 25):
+            x = torch.randn(1, 2, 3, width, device=device)
+            assert_close(fast(x), fn(x))
+    slopes = torch.func.grad(lambda x: nn.functional.interpolate(x, scale_factor=1.5).sum())
+    x = torch.randn(1, 2, 1, 8, device=device)
+    assert_close(compiled(slopes, strict=False)(x), slopes(x))

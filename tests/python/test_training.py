@@ -206,7 +206,8 @@ def test_a_part_that_turns_autocast_off_has_float32_gradients(device):
     assert_close(torch.autograd.grad(loss, (x, w)), exact, rtol=0, atol=1e-3)
 
 
-def test_a_users_backward_may_count_on_autocast(device):
+@pytest.mark.parametrize("wrap", [lambda f: f, torch._dynamo.nonstrict_trace])
+def test_a_users_backward_may_count_on_autocast(wrap, device):
     class Product(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x, w):
@@ -218,8 +219,12 @@ def test_a_users_backward_may_count_on_autocast(device):
             x, w = ctx.saved_tensors
             return grad @ w.t(), x.t() @ grad
 
+    @wrap
+    def product(x, w):
+        return Product.apply(x, w)
+
     def fn(x, w):
-        return Product.apply(x, w).sum()
+        return product(x, w).sum()
 
     x, w = (torch.randint(3, (4, 4), device=device).float().requires_grad_() for _ in range(2))
     with torch.autocast(device, torch.bfloat16):

@@ -10,6 +10,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+_PLAIN_PACKAGES = ("torch", "_operator", "operator", "math", "builtins")
+# Their gradients follow from the graphs that they hold.
+_PLAIN_HIGHER_ORDER_OPS = ("tag_activation_checkpoint", "cond", "map", "flex_attention")
+
 
 def _has_users_backward(node: Node) -> bool:
     if node.op != "call_function":
@@ -17,9 +21,11 @@ def _has_users_backward(node: Node) -> bool:
     target: Any = node.target
     if isinstance(target, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
         return not str(target).startswith(("aten.", "prims.", "tilefuse."))
-    home = (getattr(target, "__module__", None) or "torch").partition(".")[0]
-    is_pytorchs = home in ("torch", "_operator", "operator", "math", "builtins")
-    return not is_pytorchs or "autograd_" in getattr(target, "__name__", "")
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return target.name() not in _PLAIN_HIGHER_ORDER_OPS
+    home = getattr(target, "__module__", None) or "torch"
+    # Dynamo's own functions stand for the user's.
+    return home.startswith("torch._dynamo") or home.partition(".")[0] not in _PLAIN_PACKAGES
 
 
 def for_backward_of(module: GraphModule) -> contextlib.AbstractContextManager[Any]:
@@ -30,7 +36,7 @@ def for_backward_of(module: GraphModule) -> contextlib.AbstractContextManager[An
         or config.backward_pass_autocast != "same_as_forward"
     ):
         return contextlib.nullcontext()
-    # A backward function that the user wrote may mix types, and count on autocast to match them.
+    # A user's hook or backward function may mix types, and count on autocast to match them.
     graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
     if any(_has_users_backward(node) for graph in graphs for node in graph.nodes):
         return contextlib.nullcontext()

@@ -26,13 +26,14 @@ _OPS = {
 }
 
 
-def _options(op: str, scales: Sequence[float]) -> list[Any]:
-    return [*scales] if "nearest" in op else [False, *scales]
+def _corners(op: str) -> list[bool]:
+    """The argument `align_corners`, if the op has one."""
+    return [] if "nearest" in op else [False]
 
 
 @torch.library.custom_op("tilefuse::interpolate", mutates_args=())
-def _resize(x: torch.Tensor, op: str, size: list[int], scales: list[float]) -> torch.Tensor:
-    result: torch.Tensor = getattr(torch.ops.aten, op).default(x, size, *_options(op, scales))
+def _resize(x: torch.Tensor, op: str, scales: list[float]) -> torch.Tensor:
+    result: torch.Tensor = getattr(torch.ops.aten, op).vec(x, None, *_corners(op), scales)
     return result
 
 
@@ -41,17 +42,17 @@ def _resize_backward(
     grad: torch.Tensor, op: str, shape: list[int], scales: list[float]
 ) -> torch.Tensor:
     backward = getattr(torch.ops.aten, f"{op}_backward").default
-    result: torch.Tensor = backward(grad, grad.shape[2:], shape, *_options(op, scales))
+    result: torch.Tensor = backward(grad, grad.shape[2:], shape, *_corners(op), *scales)
     return result.contiguous()
 
 
 def _remember(ctx: Any, inputs: Any, output: torch.Tensor) -> None:
-    x, ctx.op, _, ctx.scales = inputs
+    x, ctx.op, ctx.scales = inputs
     ctx.shape = x.shape
 
 
 def _gradient(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-    return _resize_backward(grad, ctx.op, ctx.shape, ctx.scales), None, None, None
+    return _resize_backward(grad, ctx.op, ctx.shape, ctx.scales), None, None
 
 
 _resize.register_fake(_resize._init_fn)
@@ -61,7 +62,7 @@ _resize.register_autograd(_gradient, setup_context=_remember)
 
 def _takes_shortcut(before: Any, after: Any, scale: Any, factors: Sequence[int]) -> bool:
     """A guard keeps the answer, whichever it is."""
-    if symbols.involves_data(before):
+    if symbols.involves_data(before) or symbols.known_equal([before], [1]):
         return False
     return any(factor < scale < factor + 1 and bool(after == before * factor) for factor in factors)
 
@@ -72,6 +73,9 @@ def _arguments_for_eager(node: Any) -> tuple[Any, ...] | None:
     x, _, scales, mode, *flags = call.args
     if scales is None or mode not in _OPS or any(flags):
         return None
+    # A custom op cannot be differentiated inside `torch.func`.
+    if torch._C._functorch.is_functorch_wrapped_tensor(x.meta["example_value"]):
+        return None
     before, after = (each.meta["example_value"].shape[2:] for each in (x, node))
     scales = map_arg(scales, lambda used: used.meta["example_value"])
     scales = scales if isinstance(scales, list | tuple) else [scales] * len(before)
@@ -81,8 +85,7 @@ def _arguments_for_eager(node: Any) -> tuple[Any, ...] | None:
     factors = (1, 2) if mode == "nearest" else (1,)
     if not any(_takes_shortcut(*axis, factors) for axis in zip(before, after, scales, strict=True)):
         return None
-    size = [symbols.guarded(length, "an image's size") for length in after]
-    return x, _OPS[mode].format(len(size)), size, scales
+    return x, _OPS[mode].format(len(scales)), scales
 
 
 def keep_eagers_shortcuts(module: GraphModule) -> None:

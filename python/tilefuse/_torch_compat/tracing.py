@@ -11,7 +11,15 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from tilefuse._torch_compat import autocast, origins, saved_tensors, tangents, weights
+from tilefuse._torch_compat import (
+    aliased_outputs,
+    autocast,
+    origins,
+    saved_tensors,
+    shared_gradients,
+    tangents,
+    weights,
+)
 from tilefuse._torch_compat.decompositions import DECOMPOSITIONS
 from tilefuse._torch_compat.recomputation import knowing_what_fuses
 from tilefuse._torch_compat.recomputed_dropout import seed_recomputed_dropout
@@ -40,6 +48,7 @@ def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModul
         forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
     saved_tensors.mark_private(forward, backward, kwargs["num_fwd_outputs"])
     save_channels_last(forward, backward, kwargs["num_fwd_outputs"])
+    shared_gradients.separate(backward)
     return forward, backward
 
 
@@ -69,6 +78,7 @@ def trace_to_aten(
         context = torch._guards.TracingContext.try_get()
         if context is not None and context.fw_metadata is not None:
             context.fw_metadata.bw_donated_idxs = []
+            aliased_outputs.keep_counts_of_changes(graph, context.fw_metadata)
         origins.name_inputs(graph, module)
         compiled = compile_aten(graph)
         # It takes one list and empties it, so that saved tensors are freed as soon as they can be.
