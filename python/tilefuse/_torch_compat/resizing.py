@@ -73,6 +73,8 @@ def _arguments_for_eager(node: Any) -> tuple[Any, ...] | None:
     x, _, scales, mode, *flags = call.args
     if scales is None or mode not in _OPS or any(flags):
         return None
+    if not all("example_value" in each.meta for each in (node, *node.all_input_nodes)):
+        return None  # The graph is not Dynamo's.
     # A custom op cannot be differentiated inside `torch.func`.
     if torch._C._functorch.is_functorch_wrapped_tensor(x.meta["example_value"]):
         return None
