@@ -121,7 +121,13 @@ int Chooser::settle(size_t index) {
     // Nothing can be timed inside a caller's CUDA graph capture, so that waits for a later call.
     const Device device = launch(choice.begin).device;
     if (!device.is_cpu() && frame_.stream(device).capturing()) return ways.front();
-    decision = time_ways(choice, ways, magnitude);
+    try {
+      decision = time_ways(choice, ways, magnitude);
+    } catch (const OutOfMemory&) {
+      // Trials need memory that the call itself does not.
+      decision.reason =
+          cat("runs ", choice.ways[decision.way].label, ": there was no memory to time it in");
+    }
   }
   return facts_.decisions.make(index, magnitude, std::move(decision)).way;
 }
@@ -172,7 +178,7 @@ std::vector<double> Chooser::measure(const Choice& choice, const std::vector<int
   std::vector<std::vector<int>> steps;
   for (const int way : ways) {
     for (const int step : steps.emplace_back(steps_of(choice, way))) {
-      if (launchers_[step]) trials.protect(launch(step));
+      if (launchers_[step]) trials.protect_from_before(choice.begin, launch(step));
     }
   }
   const auto time = [&](size_t i) {

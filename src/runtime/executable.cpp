@@ -127,7 +127,9 @@ std::vector<Value> Executable::run(std::span<Value> inputs, const CallOptions& o
 void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const CallOptions& options) {
   int begin = 0;
   int end = 0;
+  bool is_observed = false;
   const std::function<void()> queue = [&] {
+    is_observed = true;
     for (int step = begin, queued = begin; step < end; ++step) {
       if (step >= queued && !replay.spare_streams().empty()) {
         const auto rest = std::span(program_.steps).subspan(step, end - step);
@@ -145,9 +147,10 @@ void Executable::run_with_graphs(Replayer::Call& replay, Frame& frame, const Cal
     for (int step = begin; step < end; ++step) {
       for (const BufferId id : facts_.born[step]) frame.allocate(id);
     }
+    is_observed = false;
     if (!replay.replay(queue)) {
       queue();
-    } else if (options.observer != nullptr) {
+    } else if (options.observer != nullptr && !is_observed) {
       for (int step = begin; step < end; ++step) {
         if (is_enabled(program_.steps[step], frame)) options.observer->around(step, frame, [] {});
       }
@@ -203,7 +206,7 @@ void Executable::act(int index, Frame& frame, const CallOptions& options) {
           [&](const ReadScalar& read) { read_scalar(step, read, frame); },
           [&](const Check& check) {
             if (frame[check.condition] != 0) return;
-            const bool is_index = check.message.starts_with("index out of range");
+            const bool is_index = check.message.starts_with(Check::kIndexError);
             fail(is_index ? ErrorKind::Index : ErrorKind::Runtime, check.message);
           },
       },

@@ -154,7 +154,7 @@ struct Matmul {
   Activation activation = Activation::None;
 };
 
-/// A convolution or attention op of the host's library, with the arguments of its ATen schema.
+/// An op of the host's library, such as a convolution, with the arguments of its ATen schema.
 struct LibraryCall {
   struct Argument {
     std::variant<std::monostate, TensorRef, ScalarRef, std::vector<ScalarRef>> value;
@@ -183,6 +183,9 @@ struct ReadScalar {
 
 /// Raises unless a condition on sizes holds.
 struct Check {
+  /// A message that begins so is raised as an index error. Packages rely on these words.
+  static constexpr std::string_view kIndexError = "index out of range";
+
   Slot condition = 0;
   std::string message;
 };
@@ -235,8 +238,8 @@ struct Watch {
   std::vector<int> suspects;  ///< In Program::watches.
 };
 
-/// Ways to do the same work, each a run of launches, between which the runtime decides by trying
-/// them. All buffers that they touch live through all of them.
+/// Ways to do the same work, each a run of launches and matmuls, between which the runtime decides
+/// by trying them. All buffers that they touch live through all of them.
 struct Choice {
   struct Way {
     std::string label;

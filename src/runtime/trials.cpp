@@ -17,6 +17,14 @@ void Trials::protect(const Launch& launch) {
   for (const BufferId id : launch.tuning.written) save(id);
 }
 
+void Trials::protect_from_before(int step, const Launch& launch) {
+  for (const BufferId id : launch.tuning.written) {
+    const Buffer& buffer = frame_.program().buffers[id];
+    const bool is_ours = buffer.storage == Storage::Workspace || buffer.storage == Storage::Tensor;
+    if (!is_ours || buffer.first_step < step) save(id);
+  }
+}
+
 void Trials::reset_for(const Launch& launch) {
   for (const TensorRef& ref : launch.tuning.reset_to_zero) {
     save(ref.buffer);

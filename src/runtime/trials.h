@@ -15,6 +15,8 @@ class Trials {
 
   /// Keeps a copy of what the launch writes.
   void protect(const Launch& launch);
+  /// As that, but not of buffers that are new at `step`, and so hold nothing yet.
+  void protect_from_before(int step, const Launch& launch);
   /// Its tensors that ask for it are zeroed before each trial.
   void reset_for(const Launch& launch);
 

@@ -1,6 +1,7 @@
 #include "runtime/replay/replayer.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 namespace tilefuse::runtime {
@@ -193,9 +194,14 @@ bool Replayer::Call::replay(const std::function<void()>& queue) {
       return false;
     }
     piece.may_record = false;
-    piece.graph = record(queue);
-    piece.refused = !piece.graph;
-    if (piece.refused) return false;
+    try {
+      piece.graph = record(queue);
+    } catch (const UserError& error) {
+      // Nothing has run. If the fault is not the recording's, the launches will meet it again.
+      piece.graph = nullptr;
+      piece.refused = dynamic_cast<const OutOfMemory*>(&error) == nullptr;
+      return false;
+    }
     piece.addresses.clear();
     for (const BufferId id : external) piece.addresses.push_back(address(id));
     recording_->has_graphs = true;
@@ -208,6 +214,7 @@ bool Replayer::Call::replay(const std::function<void()>& queue) {
 
 std::unique_ptr<CudaGraph> Replayer::Call::record(const std::function<void()>& queue) {
   std::unique_ptr<CudaGraph> graph;
+  std::exception_ptr failure;
   CudaDevice& gpu = CudaDevice::get(device().index);
   frame_->leave_device();
   frame_->record_from(lane_->side_stream());
@@ -217,12 +224,12 @@ std::unique_ptr<CudaGraph> Replayer::Call::record(const std::function<void()>& q
     try {
       graph = std::make_unique<CudaGraph>(side, queue);
     } catch (const UserError&) {
-      // Nothing has run. If the fault is not the recording's, the launches will meet it again.
-      graph = nullptr;
+      failure = std::current_exception();
     }
     spare_streams_ = {};
     frame_->leave_device();
   });
+  if (failure) std::rethrow_exception(failure);
   return graph;
 }
 

@@ -57,8 +57,11 @@ Tensor TorchHost::allocate(Device device, const Layout& layout) {
   if (shim_.empty_strided(std::ssize(layout.sizes), layout.sizes.data(), layout.strides.data(),
                           code_of(layout.dtype), device.is_cpu() ? shim_.cpu : shim_.cuda,
                           device.index, &handle) != 0) {
-    throw OutOfMemory(cat("out of memory for ", layout.dtype, "[", join(layout.sizes), "] on ",
-                          device, ": ", shim_.last_error()));
+    const std::string what = cat(layout.dtype, "[", join(layout.sizes), "] on ", device);
+    const std::string cause = shim_.last_error();
+    // After a kernel has faulted, the driver fails every call.
+    if (cause.find("CUDA error") != std::string::npos) raise("allocating " + what, cause);
+    throw OutOfMemory(cat("out of memory for ", what, ": ", cause));
   }
   return own(handle);
 }

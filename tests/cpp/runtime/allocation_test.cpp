@@ -59,9 +59,37 @@ TEST_F(AllocationTest, EachThatFailsRaisesAndTheNextCallWorks) {
     }
     EXPECT_EQ(host.read(tensor), (Floats{1.5, 2.5}));
   }
-  // The workspace, and what the choice and the tuning of each way save.
-  EXPECT_EQ(allowed - 1, 4);
+  // The workspace, and what the choice and the first way's tuning save.
+  EXPECT_EQ(allowed - 1, 3);
   EXPECT_EQ(host.live_bytes, 0);
+}
+
+class TrialsTest : public LaunchTest {
+ protected:
+  /// Two ways that need no tuning. Each also says that it writes a buffer of its own.
+  TrialsTest() {
+    Launch launch = build({"only"});
+    launch.tuning.written.push_back(buffer(Storage::Tensor, {n}, 0, 1));
+    program.buffers[x].last_step = 2;
+    program.steps.clear();
+    Choice& choice = program.choices.emplace_back(Choice{.size = n, .identity = "ways"});
+    for (int way = 0; way < 2; ++way) {
+      choice.ways.push_back({cat("way ", way), way + 1, symbol()});
+      step(launch).enabled = choice.ways.back().open;
+    }
+  }
+};
+
+TEST_F(TrialsTest, OnlyWhatWasThereBeforeIsCopied) {
+  EXPECT_EQ(add(*load(specializer), {1, 2}), (Floats{1.5, 2.5}));
+  EXPECT_EQ(host.allocations, 3);  // The input, its copy and the new buffer.
+}
+
+TEST_F(TrialsTest, WithoutMemoryForThemTheFirstWayRuns) {
+  host.most_allocations = 2;
+  EXPECT_EQ(add(*load(specializer), {1, 2}), (Floats{1.5, 2.5}));
+  ASSERT_EQ(record.size(), 1);
+  EXPECT_EQ(record[0].reason, "runs way 0: there was no memory to time it in");
 }
 
 }  // namespace
