@@ -1,6 +1,7 @@
 """A backward pass writes over large saved tensors unseen, and takes whatever hooks give it."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -93,9 +94,25 @@ def test_a_gradient_takes_the_place_of_what_it_is_computed_from(name, schedules,
     compiled = torch.compile(
         fn, backend=lambda *traced: tracing.trace_to_aten(*traced, compile_aten)
     )
-    for _ in range(4):  # On a GPU, until it is replayed.
+    for _ in range(4):  # A GPU may replay the later ones.
         check_gradients(torch.autograd.grad(compiled(*inputs), inputs), fn, inputs)
     assert overwrites(tmp_path) == expected
+
+
+# Rows this long, or of a length that is not known, are read twice by a GPU's kernel.
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_gradient_takes_the_place_of_long_rows(dynamic, device, tmp_path):
+    options = _options.resolve({"dump": tmp_path, "strict": True})
+    compile_aten = partial(_backend.compile_aten, options=options, gpu_schedules=True)
+    inputs = leaves(device, 24, 49_152)
+    torch._dynamo.reset()
+    compiled = torch.compile(
+        loss_of,
+        backend=lambda *traced: tracing.trace_to_aten(*traced, compile_aten),
+        dynamic=dynamic,
+    )
+    check_gradients(torch.autograd.grad(compiled(*inputs), inputs), loss_of, inputs)
+    assert overwrites(tmp_path) == 1
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -194,14 +194,26 @@ def test_two_outputs_that_view_a_functions_result_keep_their_gradients(device):
     assert x.grad.eq(4).all()
 
 
-def test_a_part_that_turns_autocast_off_has_float32_gradients(device):
+def attention_by_rows(x):
+    mask = torch.ones(len(x), 1, dtype=torch.bool, device=x.device).expand(-1, len(x))
+    return F.scaled_dot_product_attention(*[x[None, None]] * 3, attn_mask=mask)
+
+
+def resizing_a_short_axis(x):
+    return F.interpolate(x[None, :, :4].half(), scale_factor=1.1)
+
+
+# Tilefuse rewrites the last two, and must not take what it wrote for the user's code.
+@pytest.mark.parametrize("beside", [torch.sum, attention_by_rows, resizing_a_short_axis])
+def test_a_part_that_turns_autocast_off_has_float32_gradients(beside, device):
     def fn(x, w):
         with torch.autocast(device, enabled=False):
             return (x @ w).sin().sum()
 
     x, w = (torch.randn(n, 64, device=device, requires_grad=True) for n in (8, 64))
     with torch.autocast(device, torch.bfloat16):
-        loss = compiled(fn)(x, w)
+        loss, other = compiled(lambda x, w: (fn(x, w), beside(x.detach())))(x, w)
+        assert other.dtype == beside(x).dtype
     exact = torch.autograd.grad(fn(x.double(), w.double()), (x, w))
     assert_close(torch.autograd.grad(loss, (x, w)), exact, rtol=0, atol=1e-3)
 

@@ -21,6 +21,7 @@ import torch
 from tilefuse._kernels.launch import Launch
 from tilefuse._kernels.site import Operand, Site, check_devices, is_enabled
 from tilefuse._torch_compat import functional, symbols
+from tilefuse._torch_compat.nodes import graphs_in
 
 _PURE_SCHEMA = (
     "(int site, Tensor[] roots, Tensor?[] homes, SymInt[] places, Scalar[] numbers,"
@@ -102,7 +103,7 @@ def record_of(number: Any) -> Any:
 
 def records_in(module: torch.fx.GraphModule, ops: Sequence[Any] = PURE) -> dict[int, Any]:
     """Those of the launches in an ATen graph and its subgraphs."""
-    graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    graphs = [part.graph for part in graphs_in(module)]
     nodes = [n for g in graphs for op in ops for n in g.find_nodes(op="call_function", target=op)]
     return {node.args[0]: _records[node.args[0]] for node in nodes}
 

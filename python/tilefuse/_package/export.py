@@ -19,6 +19,7 @@ from tilefuse._package.interface import Interface, check_tensor, port_of
 from tilefuse._torch_compat import export_capture, export_sizes, export_tracing, tracing
 from tilefuse._torch_compat.export_tracing import Input
 from tilefuse._torch_compat.gpus import architecture_of
+from tilefuse._torch_compat.storages import span_of
 
 _INSTRUCTION_SETS = ("sse2", "avx2", "avx512", "neon")
 
@@ -156,8 +157,7 @@ def _gpu_of(devices: set[torch.device]) -> int:
 
 def _check_state(state: Sequence[Input], weights: Sequence[Input]) -> None:
     def extent(tensor: torch.Tensor) -> range:
-        last = sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-        length = (last + 1) * tensor.element_size() if tensor.numel() else 0
+        length = span_of(tensor) * tensor.element_size() if tensor.numel() else 0
         return range(tensor.data_ptr(), tensor.data_ptr() + length)
 
     extents = [(each, extent(each.value)) for each in (*state, *weights)]

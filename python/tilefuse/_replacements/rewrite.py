@@ -14,6 +14,7 @@ from tilefuse._replacements import terms
 from tilefuse._replacements.rule import Rule
 from tilefuse._replacements.terms import Term
 from tilefuse._torch_compat import recording, storages, symbols
+from tilefuse._torch_compat.nodes import graphs_in
 
 
 class _BorrowGradient(torch.autograd.Function):
@@ -166,7 +167,5 @@ class _Rewriter:
 
 def apply_rules(module: GraphModule, rules: Sequence[Rule]) -> None:
     with recording.on_fake_tensors(module):
-        # Checkpoints, branches and autograd functions have graphs of their own.
-        for inner in module.modules():
-            if isinstance(inner, GraphModule):
-                _Rewriter(inner, rules).run()
+        for inner in graphs_in(module):
+            _Rewriter(inner, rules).run()

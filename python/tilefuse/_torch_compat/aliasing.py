@@ -19,6 +19,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tilefuse._torch_compat import storages
+from tilefuse._torch_compat.nodes import graphs_in
 
 
 @dataclass
@@ -130,7 +131,6 @@ def reads_numbers_from_data(module: torch.fx.GraphModule) -> bool:
     """Whether Dynamo's graph has an `item()`, or a size that depends on a tensor's contents."""
     return any(
         node.meta.get("unbacked_bindings") or node.target == "item"
-        for part in module.modules()
-        if isinstance(part, torch.fx.GraphModule)
+        for part in graphs_in(module)
         for node in part.graph.nodes
     )

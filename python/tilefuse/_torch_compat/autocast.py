@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from tilefuse._torch_compat.nodes import graphs_in
+
 _PLAIN_PACKAGES = ("torch", "_operator", "operator", "math", "builtins")
 # Their gradients follow from the graphs that they hold.
 _PLAIN_HIGHER_ORDER_OPS = ("tag_activation_checkpoint", "cond", "map", "flex_attention")
@@ -24,6 +26,8 @@ def _has_users_backward(node: Node) -> bool:
     if isinstance(target, torch._ops.HigherOrderOperator):
         return target.name() not in _PLAIN_HIGHER_ORDER_OPS
     home = getattr(target, "__module__", None) or "torch"
+    if home.startswith(f"{__package__}."):
+        return False  # One of the rewrites beside this file, which are made of PyTorch's ops.
     # Dynamo's own functions stand for the user's.
     return home.startswith("torch._dynamo") or home.partition(".")[0] not in _PLAIN_PACKAGES
 
@@ -37,8 +41,7 @@ def for_backward_of(module: GraphModule) -> contextlib.AbstractContextManager[An
     ):
         return contextlib.nullcontext()
     # A user's hook or backward function may mix types, and count on autocast to match them.
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    if any(_has_users_backward(node) for graph in graphs for node in graph.nodes):
+    if any(_has_users_backward(node) for each in graphs_in(module) for node in each.graph.nodes):
         return contextlib.nullcontext()
     off: contextlib.AbstractContextManager[Any] = config.patch(backward_pass_autocast="off")
     return off

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from tilefuse._torch_compat.nodes import graphs_in
+
 
 def _hidden_bases(module: GraphModule, call: Any) -> set[int]:
     """The positions of the results that nothing uses, and that a used result is a view of."""
@@ -35,9 +37,7 @@ def _hidden_bases(module: GraphModule, call: Any) -> set[int]:
 
 def hide_bases_from_autograd(module: GraphModule) -> None:
     """Rewrites a graph of Dynamo's, and those inside it."""
-    for each in module.modules():
-        if not isinstance(each, GraphModule):
-            continue
+    for each in graphs_in(module):
         for node in each.graph.nodes:
             if getattr(node.target, "__name__", "") != "autograd_function_apply":
                 continue

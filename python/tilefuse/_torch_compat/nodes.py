@@ -8,7 +8,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd import descriptors
 from torch._ops import HigherOrderOperator, OpOverload
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from tilefuse._torch_compat.symbols import Symbolic
@@ -47,6 +47,11 @@ class Schema:
     may_be_view: bool = False
     aliases: bool = True
     has_effect: bool = True
+
+
+def graphs_in(module: GraphModule) -> list[GraphModule]:
+    """Itself, and the graphs of its checkpoints, branches and autograd functions."""
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
 
 
 def schema_of(target: Any) -> Schema:

@@ -6,6 +6,7 @@ kernels ignore the scale. Which do depends on the device, the layout and the siz
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,50 +15,45 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from tilefuse._torch_compat import symbols
+from tilefuse._torch_compat.nodes import graphs_in
 
 _FUNCTIONS = (F.interpolate, F.upsample)
-_OPS = {
-    "nearest": "upsample_nearest{}d",
-    "nearest-exact": "_upsample_nearest_exact{}d",
-    "linear": "upsample_linear1d",
-    "bilinear": "upsample_bilinear2d",
-    "trilinear": "upsample_trilinear3d",
-    "bicubic": "upsample_bicubic2d",
-}
+_MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic")
 
 
-def _corners(op: str) -> list[bool]:
-    """The argument `align_corners`, if the op has one."""
-    return [] if "nearest" in op else [False]
-
-
+# Both ops go through `F.interpolate`, which takes other kernels for deterministic algorithms.
 @torch.library.custom_op("tilefuse::interpolate", mutates_args=())
-def _resize(x: torch.Tensor, op: str, scales: list[float]) -> torch.Tensor:
-    result: torch.Tensor = getattr(torch.ops.aten, op).vec(x, None, *_corners(op), scales)
+def _resize(x: torch.Tensor, mode: str, scales: list[float]) -> torch.Tensor:
+    result: torch.Tensor = F.interpolate(x, scale_factor=scales, mode=mode)
     return result
 
 
 @torch.library.custom_op("tilefuse::interpolate_backward", mutates_args=())
 def _resize_backward(
-    grad: torch.Tensor, op: str, shape: list[int], scales: list[float]
+    grad: torch.Tensor, mode: str, shape: list[int], scales: list[float]
 ) -> torch.Tensor:
-    backward = getattr(torch.ops.aten, f"{op}_backward").default
-    result: torch.Tensor = backward(grad, grad.shape[2:], shape, *_corners(op), *scales)
+    resize = partial(F.interpolate, scale_factor=scales, mode=mode)
+    result: torch.Tensor = torch.func.vjp(resize, grad.new_zeros(shape))[1](grad)[0]
     return result.contiguous()
 
 
 def _remember(ctx: Any, inputs: Any, output: torch.Tensor) -> None:
-    x, ctx.op, ctx.scales = inputs
+    x, ctx.mode, ctx.scales = inputs
     ctx.shape = x.shape
 
 
 def _gradient(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-    return _resize_backward(grad, ctx.op, ctx.shape, ctx.scales), None, None
+    return _resize_backward(grad, ctx.mode, ctx.shape, ctx.scales), None, None
 
 
 _resize.register_fake(_resize._init_fn)
-_resize_backward.register_fake(lambda grad, op, shape, scales: grad.new_empty(shape))
+_resize_backward.register_fake(lambda grad, mode, shape, scales: grad.new_empty(shape))
 _resize.register_autograd(_gradient, setup_context=_remember)
+
+
+def _resize_in(dtype: torch.dtype, x: torch.Tensor, mode: str, scales: list[float]) -> Any:
+    """Autocast may have eager work in another type, and is off when the op runs."""
+    return _resize(x.to(dtype), mode, scales)
 
 
 def _takes_shortcut(before: Any, after: Any, scale: Any, factors: Sequence[int]) -> bool:
@@ -71,7 +67,7 @@ def _arguments_for_eager(node: Any) -> tuple[Any, ...] | None:
     call = inspect.signature(node.target).bind(*node.args, **node.kwargs)
     call.apply_defaults()
     x, _, scales, mode, *flags = call.args
-    if scales is None or mode not in _OPS or any(flags):
+    if scales is None or mode not in _MODES or any(flags):
         return None
     if not all("example_value" in each.meta for each in (node, *node.all_input_nodes)):
         return None  # The graph is not Dynamo's.
@@ -87,20 +83,16 @@ def _arguments_for_eager(node: Any) -> tuple[Any, ...] | None:
     factors = (1, 2) if mode == "nearest" else (1,)
     if not any(_takes_shortcut(*axis, factors) for axis in zip(before, after, scales, strict=True)):
         return None
-    return x, _OPS[mode].format(len(scales)), scales
+    return node.meta["example_value"].dtype, x, mode, scales
 
 
 def keep_eagers_shortcuts(module: GraphModule) -> None:
     """Rewrites a graph of Dynamo's, and those inside it."""
-    for each in module.modules():
-        if not isinstance(each, GraphModule):
-            continue
+    for each in graphs_in(module):
         for node in [node for node in each.graph.nodes if node.target in _FUNCTIONS]:
             if arguments := _arguments_for_eager(node):
                 with each.graph.inserting_after(node):
-                    eager: Node = each.graph.call_function(
-                        torch.ops.tilefuse.interpolate.default, arguments
-                    )
+                    eager: Node = each.graph.call_function(_resize_in, arguments)
                 node.replace_all_uses_with(eager, propagate_meta=True)
                 each.graph.erase_node(node)
                 each.recompile()

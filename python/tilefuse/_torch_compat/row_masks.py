@@ -10,6 +10,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.nn.functional import scaled_dot_product_attention
 
+from tilefuse._torch_compat.nodes import graphs_in
+
 
 def _attend_by_rows(
     query: torch.Tensor,
@@ -42,9 +44,7 @@ def _has_row_mask(node: Node) -> bool:
 
 def simplify_row_masks(module: GraphModule) -> None:
     """Rewrites a graph of Dynamo's, and those inside it."""
-    for each in module.modules():
-        if not isinstance(each, GraphModule):
-            continue
+    for each in graphs_in(module):
         calls = each.graph.find_nodes(op="call_function", target=scaled_dot_product_attention)
         masked = list(filter(_has_row_mask, calls))
         for node in masked:

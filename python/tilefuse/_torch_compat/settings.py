@@ -3,6 +3,8 @@
 from torch import _C, Tensor
 from torch.autograd import profiler
 
+from tilefuse._torch_compat.storages import span_of
+
 TensorBase = _C.TensorBase
 autocast_is_on = _C._is_any_autocast_enabled
 no_autocast = _C._DisableAutocast
@@ -16,8 +18,7 @@ _REDUCTIONS = {(True, True): 0, (False, True): 1, (False, False): 2, (True, Fals
 
 def in_memory(lazy: Tensor) -> Tensor:
     """A copy, with the same strides, of a tensor that is lazily negated or lazily all zeros."""
-    last = sum((size - 1) * stride for size, stride in zip(lazy.shape, lazy.stride(), strict=True))
-    length = last + 1 if lazy.numel() else 0
+    length = span_of(lazy) if lazy.numel() else 0
     flat = lazy.detach().as_strided([length], [1]).clone()
     return flat.as_strided(lazy.shape, lazy.stride())
 

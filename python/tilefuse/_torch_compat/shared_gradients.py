@@ -15,8 +15,7 @@ from tilefuse._torch_compat import storages, symbols
 
 def _is_dense(example: Any) -> bool:
     """It adds no guard."""
-    last = sum((n - 1) * step for n, step in zip(example.shape, example.stride(), strict=True))
-    return statically_known_true(last + 1 == example.numel())
+    return statically_known_true(storages.span_of(example) == example.numel())
 
 
 def _start_of(node: Node) -> Any:

@@ -1,5 +1,7 @@
 """Which tensors share memory."""
 
+from typing import Any
+
 import torch
 from torch.fx import Node
 
@@ -15,6 +17,11 @@ def of_node(node: object) -> int | None:
     if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
         return None
     return identity_of(example)
+
+
+def span_of(tensor: torch.Tensor) -> Any:
+    """The count of places from its first element to its last. It must have elements."""
+    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def are_shared(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -66,6 +66,11 @@ def _keeping_checks() -> Iterator[None]:
             kept.discard(check)
 
 
+def _metadata_of_trace() -> Any:
+    context = torch._guards.TracingContext.try_get()
+    return None if context is None else context.fw_metadata
+
+
 @_keeping_checks()
 def trace_to_aten(
     module: GraphModule, inputs: Sequence[Any], compile_aten: Callable[[GraphModule], Compiled]
@@ -75,25 +80,28 @@ def trace_to_aten(
     def compiler(graph: GraphModule, _inputs: Sequence[Any]) -> Compiled:
         # A saved tensor is overwritten only if nothing else holds it, so any backward pass may ask
         # to retain the graph.
-        context = torch._guards.TracingContext.try_get()
-        if context is not None and context.fw_metadata is not None:
-            context.fw_metadata.bw_donated_idxs = []
-            aliased_outputs.keep_counts_of_changes(graph, context.fw_metadata)
+        if (metadata := _metadata_of_trace()) is not None:
+            metadata.bw_donated_idxs = []
         origins.name_inputs(graph, module)
         compiled = compile_aten(graph)
         # It takes one list and empties it, so that saved tensors are freed as soon as they can be.
         compiled._boxed_call = True  # type: ignore[attr-defined]
         return compiled
 
+    def forward_compiler(graph: GraphModule, examples: Sequence[Any]) -> Compiled:
+        if (metadata := _metadata_of_trace()) is not None:
+            aliased_outputs.keep_counts_of_changes(graph, metadata)
+        return compiler(graph, examples)
+
     def inference_compiler(graph: GraphModule, examples: Sequence[Any]) -> Compiled:
         weights.mark(graph, module, first_call)
-        return compiler(graph, examples)
+        return forward_compiler(graph, examples)
 
     # Dynamo must not trace a backward pass, nor its compiler, which runs inside the user's code.
     disable: Any = torch._dynamo.disable
     first_call = list(inputs)
     settings: dict[str, Any] = {
-        "fw_compiler": compiler,
+        "fw_compiler": forward_compiler,
         "bw_compiler": lambda *arguments: disable(disable(compiler)(*arguments)),
         "inference_compiler": inference_compiler,
         "partition_fn": partition,

@@ -55,6 +55,7 @@ GRAPHS = {
     "function": lambda x: Doubling.apply(x) + 1,
     "checkpoint": lambda x: checkpoint(lambda a: a.sin().exp(), x, use_reentrant=False),
     "data": lambda x: x[x > 0].sum(),
+    "short_axis": lambda x: F.interpolate(x[None], scale_factor=1.1, mode="linear"),
 }
 
 
