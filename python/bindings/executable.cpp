@@ -263,9 +263,9 @@ void bind_executable(nb::module_& module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_out_of_memory);
 
-  nb::class_<PythonExecutable> type(module, "Executable", nb::dynamic_attr(),
-                                    nb::is_weak_referenceable());
-  type.def(
+  nb::class_<PythonExecutable>(module, "Executable", nb::dynamic_attr(),
+                               nb::is_weak_referenceable())
+      .def(
           "__call__", [](PythonExecutable& self, const nb::list& args) { return self.call(args); },
           "Runs the program and returns its outputs. It empties the list of arguments.")
       .def("run_recorded", &PythonExecutable::run_recorded,
@@ -292,8 +292,6 @@ void bind_executable(nb::module_& module) {
               nb::for_getter(nb::sig("def folding(self) -> Executable | None")),
               "With frozen weights, what computes the inputs that follow the graph's own.")
       .def("__str__", [](const PythonExecutable& self) { return cat(self.program()); });
-  // Tells AOTAutograd to pass one list, which the callee may empty.
-  type.attr("_boxed_call") = true;
 }
 
 }  // namespace tilefuse::bindings

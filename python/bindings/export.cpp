@@ -11,6 +11,7 @@
 #include <map>
 
 #include "bindings/executable.h"
+#include "bindings/field.h"
 #include "bindings/module.h"
 #include "bindings/torch_bridge.h"
 #include "package/format.h"
@@ -26,11 +27,6 @@ namespace tilefuse::bindings {
 namespace {
 
 using runtime::Program;
-
-template <typename T>
-T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
 
 package::Axis axis_of(nb::handle axis) {
   return {field<std::optional<int>>(axis, "size"), field<int64_t>(axis, "scale"),

@@ -1,6 +1,6 @@
 // Lets Python write down a source graph and its size expressions.
 
-#include "bindings/source.h"
+#include "graph/source.h"
 
 #include <nanobind/operators.h>
 #include <nanobind/stl/optional.h>
@@ -109,8 +109,7 @@ void bind_expressions(nb::module_& module) {
              });
 }
 
-}  // namespace
-
+// Reads None, a number, a string, a ValueId, a DType or a list of these. Anything else is Opaque.
 Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
   if (nb::isinstance<ValueId>(object)) return {nb::cast<ValueId>(object)};
@@ -131,6 +130,8 @@ Argument to_argument(nb::handle object) {
   }
   return {graph::source::Opaque{}};
 }
+
+}  // namespace
 
 void bind_source(nb::module_& module) {
   bind_expressions(module);

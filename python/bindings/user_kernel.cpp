@@ -8,6 +8,7 @@
 
 #include <map>
 
+#include "bindings/field.h"
 #include "bindings/module.h"
 #include "graph/source.h"
 #include "tile/effects.h"
@@ -20,11 +21,6 @@ namespace {
 
 using runtime::ParamType;
 using runtime::Specialize;
-
-template <typename T>
-T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
 
 // `type` is as Triton's signatures spell it.
 runtime::Param param_of(int argument, const std::string& type) {

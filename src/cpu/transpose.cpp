@@ -12,6 +12,36 @@ struct Axis {
   Val to;
 };
 
+/// Transposes the square whose rows are these vectors. Their number is a power of two.
+Vals transpose_square(Vals rows) {
+  const auto side = static_cast<int>(rows.size());
+  // Within four words, interleaving takes one instruction where swapping neighbours takes two.
+  const bool interleaves = side >= 4 && rows[0].type().bits == 32;
+  // Each pass swaps the off-diagonal blocks of every square of twice that size.
+  for (int block = 1; block < side; block *= 2) {
+    std::vector<int> upper(side);
+    std::vector<int> lower(side);
+    for (int lane = 0; lane < side; ++lane) {
+      if (interleaves && block == 1) {
+        upper[lane] = lane % 2 * side + lane / 4 * 4 + lane % 4 / 2;
+        lower[lane] = upper[lane] + 2;
+      } else {
+        upper[lane] = (lane & block) == 0 ? lane : side + lane - block;
+        lower[lane] = upper[lane] + block;
+      }
+    }
+    for (int row = 0; row < side; ++row) {
+      if ((row & block) != 0) continue;
+      const Val a = rows[row];
+      const Val b = rows[row + block];
+      rows[row] = a.code().shuffle(a, b, upper);
+      rows[row + block] = a.code().shuffle(a, b, lower);
+    }
+  }
+  for (int row = 0; interleaves && row < side; row += 4) std::swap(rows[row + 1], rows[row + 2]);
+  return rows;
+}
+
 /// `rows` is dense in the result, and `columns` in the source.
 void transpose_matrix(Val from, Val to, const Axis& rows, const Axis& columns, Ty element) {
   Code& code = from.code();
@@ -62,35 +92,6 @@ void for_each_matrix(Val from, Val to, std::span<const Axis> batch,
 }
 
 }  // namespace
-
-Vals transpose_square(Vals rows) {
-  const auto side = static_cast<int>(rows.size());
-  // Within four words, interleaving takes one instruction where swapping neighbours takes two.
-  const bool interleaves = side >= 4 && rows[0].type().bits == 32;
-  // Each pass swaps the off-diagonal blocks of every square of twice that size.
-  for (int block = 1; block < side; block *= 2) {
-    std::vector<int> upper(side);
-    std::vector<int> lower(side);
-    for (int lane = 0; lane < side; ++lane) {
-      if (interleaves && block == 1) {
-        upper[lane] = lane % 2 * side + lane / 4 * 4 + lane % 4 / 2;
-        lower[lane] = upper[lane] + 2;
-      } else {
-        upper[lane] = (lane & block) == 0 ? lane : side + lane - block;
-        lower[lane] = upper[lane] + block;
-      }
-    }
-    for (int row = 0; row < side; ++row) {
-      if ((row & block) != 0) continue;
-      const Val a = rows[row];
-      const Val b = rows[row + block];
-      rows[row] = a.code().shuffle(a, b, upper);
-      rows[row + block] = a.code().shuffle(a, b, lower);
-    }
-  }
-  for (int row = 0; interleaves && row < side; row += 4) std::swap(rows[row + 1], rows[row + 2]);
-  return rows;
-}
 
 void emit_transposition(Context& context, const tile::Op& op) {
   const tile::Type& type = context.type(op.operands[0]);

@@ -29,8 +29,7 @@ bool arcs_are_apart(const TensorInfo& a, const TensorInfo& b, uintptr_t period) 
   return extent(a, period) <= gap && gap + extent(b, period) <= period;
 }
 
-}  // namespace
-
+// False only if no byte belongs to an element of both.
 bool may_overlap(const TensorInfo& a, const TensorInfo& b) {
   if (std::min(address(a) + extent(a), address(b) + extent(b)) <=
       std::max(address(a), address(b))) {
@@ -43,6 +42,8 @@ bool may_overlap(const TensorInfo& a, const TensorInfo& b) {
   }
   return true;
 }
+
+}  // namespace
 
 bool writes_are_apart(std::span<const Footprint> tensors) {
   struct Range {
