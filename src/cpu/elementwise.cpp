@@ -111,7 +111,7 @@ Val compute_floats(const tile::Op& op, const Vals& x, bool contract) {
     case OpKind::MulF: return code.binary(Binary::Mul, x[0], x[1], contract);
     case OpKind::DivF:
     case OpKind::PreciseDivF: return x[0] / x[1];
-    case OpKind::RemF: return call_libm("fmod", x);
+    case OpKind::RemF: return math::fmod(x[0], x[1]);
     case OpKind::Fma: return code.intrinsic(Intrinsic::Fma, x);
     case OpKind::MinimumF: return extremum(x[0], x[1], false);
     case OpKind::MaximumF: return extremum(x[0], x[1], true);

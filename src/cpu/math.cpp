@@ -90,7 +90,9 @@ Val scale_widely(Val value, Val rounded) {
   return value * from_bits(first) * from_bits(both - first);
 }
 
-/// For -88 < x < 88.
+constexpr double kLargestModerate = 87;
+
+/// For |x| <= kLargestModerate.
 Val moderate_expm1(Val x) {
   const auto [rounded, r] = reduce_by_ln2(x, 127);
   const Val scale = power_of_two(rounded);
@@ -129,6 +131,42 @@ Val with_log_limits(Val result, Val x) {
   return select((x > 0) & (x < kInfinity), result, special);
 }
 
+/// `usual`, but the C library's result in the lanes that are `special`.
+Val unless_special(Val usual, Val special, const char* name, const Vals& operands) {
+  Code& code = usual.code();
+  return code.choose(
+      code.any(special), [&] { return select(special, call_libm(name, operands), usual); },
+      [&] { return usual; }, Odds::Unlikely);
+}
+
+/// `angle - x`, where the angle is too fine for one float.
+Val taken_from(double angle, Val x) {
+  const double high = static_cast<float>(angle);
+  return (constant(x, angle - high) - x) + high;
+}
+
+/// The angle from 0 to pi / 2 whose tangent is `rise / run`. Neither is negative.
+Val acute_angle(Val rise, Val run) {
+  const Val is_steep = rise > run;
+  const Val t = select(is_steep, run, rise) / select(is_steep, rise, run);
+  // (atan(t) - t) / t^3 in t^2 for t <= 1, for the relative error of atan.
+  const Val square = t * t;
+  const Val cubic = polynomial(square, {-0.333331525, 0.199937686, -0.142110243, 0.106658928,
+                                        -0.0755199343, 0.0432094261, -0.0163665209, 0.00292035984});
+  const Val angle = mul_add(cubic * square, t, t);
+  return select(is_steep, taken_from(std::numbers::pi / 2, angle), angle);
+}
+
+/// Up to 1/2 this is asin(a). Beyond, it is half of acos(a), which is asin(sqrt((1 - a) / 2)).
+Val small_arc(Val a) {
+  const Val square = select(a > 0.5, (constant(a, 1) - a) * 0.5, a * a);
+  const Val s = select(a > 0.5, a.code().intrinsic(Intrinsic::Sqrt, {square}), a);
+  // (asin(s) - s) / s^3 in s^2 for s <= 1/2, for the relative error of asin.
+  const Val cubic =
+      polynomial(square, {0.166667521, 0.0749530941, 0.0454691499, 0.0241847783, 0.0421583056});
+  return mul_add(cubic * square, s, s);
+}
+
 /// sin(x + quarter_turns * pi / 2).
 Val sine(Val x, int quarter_turns, const char* name) {
   Code& code = x.code();
@@ -153,10 +191,7 @@ Val sine(Val x, int quarter_turns, const char* name) {
   if (quarter_turns == 0) sign = sign ^ (bits_of(x) & kSignMask);
   const Val near = from_bits(bits_of(mul_add(cubic * square, r, r)) ^ sign);
 
-  const Val far = magnitude > 0x1p17;
-  return code.choose(
-      code.any(far), [&] { return select(far, call_libm(name, {x}), near); }, [&] { return near; },
-      Odds::Unlikely);
+  return unless_special(near, magnitude > 0x1p17, name, {x});
 }
 
 }  // namespace
@@ -194,6 +229,15 @@ Val log2(Val x) {
   return with_log_limits(mul_add(log1p_near_zero(f), std::numbers::log2e, exponent), x);
 }
 
+Val log10(Val x) {
+  if (!is_single(x)) return call_libm("log10", {x});
+  const auto [exponent, f] = split_positive(x);
+  // In doubles, so that powers of ten give whole numbers.
+  const Val natural =
+      mul_add(convert(exponent, kF64), std::numbers::ln2, convert(log1p_near_zero(f), kF64));
+  return with_log_limits(convert(natural * std::numbers::log10e, kF32), x);
+}
+
 Val log1p(Val x) {
   if (!is_single(x)) return call_libm("log1p", {x});
   const Val sum = x + 1;
@@ -207,7 +251,6 @@ Val log1p(Val x) {
 /// 2^(y * log2(x)). The product is taken in doubles, because its whole part uses up a float's bits.
 Val pow(Val x, Val y) {
   if (!is_single(x)) return call_libm("pow", {x, y});
-  Code& code = x.code();
   const auto [exponent, fraction] = split_positive(x);
   const Val f = convert(fraction, kF64);
   const Val s = f / (f + 2);
@@ -220,14 +263,53 @@ Val pow(Val x, Val y) {
   const Val usual =
       scale_widely(mul_add(exp2m1_slope(r), r, 1), convert(whole, kF32) + (kRounder + 254));
 
-  const Val special = ~((x > 0) & (x < kInfinity) & (abs(y) < kInfinity));
-  return code.choose(
-      code.any(special), [&] { return select(special, call_libm("pow", {x, y}), usual); },
-      [&] { return usual; }, Odds::Unlikely);
+  return unless_special(usual, ~((x > 0) & (x < kInfinity) & (abs(y) < kInfinity)), "pow", {x, y});
 }
 
 Val sin(Val x) { return sine(x, 0, "sin"); }
 Val cos(Val x) { return sine(x, 1, "cos"); }
+
+Val tan(Val x) { return is_single(x) ? sin(x) / cos(x) : call_libm("tan", {x}); }
+
+Val asin(Val x) {
+  if (!is_single(x)) return call_libm("asin", {x});
+  const Val arc = small_arc(abs(x));
+  return with_sign_of(select(abs(x) > 0.5, taken_from(std::numbers::pi / 2, arc * 2), arc), x);
+}
+
+Val acos(Val x) {
+  if (!is_single(x)) return call_libm("acos", {x});
+  const Val arc = small_arc(abs(x));
+  const Val near_an_end = select(x < 0, taken_from(std::numbers::pi, arc * 2), arc * 2);
+  return select(abs(x) > 0.5, near_an_end, taken_from(std::numbers::pi / 2, with_sign_of(arc, x)));
+}
+
+Val atan(Val x) {
+  if (!is_single(x)) return call_libm("atan", {x});
+  return with_sign_of(acute_angle(abs(x), constant(x, 1)), x);
+}
+
+Val atan2(Val y, Val x) {
+  if (!is_single(x)) return call_libm("atan2", {y, x});
+  const Val acute = acute_angle(abs(y), abs(x));
+  const Val angle = select(bits_of(x) < 0, taken_from(std::numbers::pi, acute), acute);
+  // Two zeros or two infinities have no quotient.
+  return unless_special(with_sign_of(angle, y), is_nan(acute), "atan2", {y, x});
+}
+
+Val sinh(Val x) {
+  if (!is_single(x)) return call_libm("sinh", {x});
+  const Val grown = moderate_expm1(min(abs(x), kLargestModerate));
+  const Val usual = with_sign_of((grown + grown / (grown + 1)) * 0.5, x);
+  return unless_special(usual, abs(x) > kLargestModerate, "sinh", {x});
+}
+
+Val cosh(Val x) {
+  if (!is_single(x)) return call_libm("cosh", {x});
+  const Val grown = exp(abs(x));
+  const Val usual = mul_add(grown, 0.5, constant(x, 0.5) / grown);
+  return unless_special(usual, abs(x) > kLargestModerate, "cosh", {x});
+}
 
 Val tanh(Val x) {
   if (!is_single(x)) return call_libm("tanh", {x});
@@ -251,6 +333,16 @@ Val erf(Val x) {
 }
 
 Val rsqrt(Val x) { return constant(x, 1) / x.code().intrinsic(Intrinsic::Sqrt, {x}); }
+
+/// Exact, since doubles hold the whole part of a moderate quotient and its product with `y`.
+Val fmod(Val x, Val y) {
+  if (!is_single(x)) return call_libm("fmod", {x, y});
+  const Val a = convert(abs(x), kF64);
+  const Val b = convert(abs(y), kF64);
+  const Val whole = x.code().intrinsic(Intrinsic::Trunc, {a / b});
+  const Val usual = with_sign_of(convert(a - whole * b, kF32), x);
+  return unless_special(usual, ~((whole < 0x1p24) & (b < kInfinity)), "fmod", {x, y});
+}
 
 }  // namespace math
 }  // namespace tilefuse::cpu

@@ -18,12 +18,21 @@ Val expm1(Val x);
 Val log(Val x);
 Val log1p(Val x);
 Val log2(Val x);
+Val log10(Val x);
 Val pow(Val x, Val y);
 Val sin(Val x);
 Val cos(Val x);
+Val tan(Val x);
+Val asin(Val x);
+Val acos(Val x);
+Val atan(Val x);
+Val atan2(Val y, Val x);
+Val sinh(Val x);
+Val cosh(Val x);
 Val tanh(Val x);
 Val erf(Val x);
 Val rsqrt(Val x);
+Val fmod(Val x, Val y);
 
 }  // namespace math
 }  // namespace tilefuse::cpu

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <limits>
 #include <random>
 
@@ -77,7 +78,9 @@ TEST_P(Math, StaysWithinItsBound) {
   }
 }
 
-TEST(Pow, StaysWithinItsBound) {
+/// Checks all pairs of edge cases, and 200,000 that `draw` gives.
+void expect_within(double ulps, const char* name, double (*reference)(double, double),
+                   const std::function<std::pair<float, float>(std::mt19937&)>& draw) {
   const tile::Type floats = pointer_to(Scalar::F32);
   std::vector<float> x;
   std::vector<float> y;
@@ -88,38 +91,84 @@ TEST(Pow, StaysWithinItsBound) {
     y.insert(y.end(), edges.begin(), edges.end());
   }
   std::mt19937 random(0);
-  for (int i = 0; i < 200000; ++i) {
-    // Results cover all the floats, from bases near 1 and far from it.
-    x.push_back(i % 2 == 0 ? std::bit_cast<float>(static_cast<uint32_t>(random() >> 1))
-                           : 0.5F + 0x1p-32F * static_cast<float>(random()));
-    y.push_back(static_cast<float>((static_cast<double>(random()) * 0x1p-32 * 300 - 160) /
-                                   std::log2(x.back())));
-  }
+  for (int i = 0; i < 200000; ++i) std::tie(x.emplace_back(), y.emplace_back()) = draw(random);
   const tile::Module module =
       make_kernel({floats, floats, floats}, [&](tile::Builder& b, const tile::Values& p) {
         const auto at = [&](int i) {
           return b.strided(p[i], {b.integer(Scalar::I64, 1)}, {std::ssize(x)});
         };
-        b.store(at(2), b.call_extern("__nv_powf", {b.load(at(0)), b.load(at(1))}, Scalar::F32));
+        b.store(at(2), b.call_extern(cat("__nv_", name, "f"), {b.load(at(0)), b.load(at(1))},
+                                     Scalar::F32));
       });
   for (const Target& target : runnable_targets()) {
     std::vector<float> out(x.size());
     launch(runtime::CpuKernel(compile(module, {target})), 1, x, y, out);
     for (size_t i = 0; i < x.size(); ++i) {
-      ASSERT_LE(error_in_ulps(out[i], std::pow(double{x[i]}, double{y[i]})), 1.5)
-          << x[i] << " to the " << y[i];
+      ASSERT_LE(error_in_ulps(out[i], reference(x[i], y[i])), ulps) << x[i] << ", " << y[i];
     }
+  }
+}
+
+float any_float(std::mt19937& random) {
+  return std::bit_cast<float>(static_cast<uint32_t>(random()));
+}
+double fraction(std::mt19937& random) { return static_cast<double>(random()) * 0x1p-32; }
+
+TEST(Pow, StaysWithinItsBound) {
+  // Results cover all the floats, from bases near 1 and far from it.
+  expect_within(1.5, "pow", ::pow, [](std::mt19937& random) {
+    const float x = random() % 2 == 0 ? std::abs(any_float(random))
+                                      : static_cast<float>(0.5 + fraction(random));
+    return std::pair(x, static_cast<float>((fraction(random) * 300 - 160) / std::log2(x)));
+  });
+}
+
+TEST(Atan2, StaysWithinItsBound) {
+  expect_within(2.5, "atan2", ::atan2, [](std::mt19937& random) {
+    const float y = any_float(random);
+    const auto near = static_cast<float>(y * (8 * fraction(random) - 4));
+    return std::pair(y, random() % 4 == 0 ? any_float(random) : near);
+  });
+}
+
+TEST(Fmod, IsExact) {
+  // Quotients are of all sizes, and half are next to a whole number.
+  expect_within(0, "fmod", ::fmod, [](std::mt19937& random) {
+    const float y = any_float(random);
+    const double quotient = std::exp2(32 * fraction(random) - 2) * (random() % 2 == 0 ? 1 : -1);
+    return std::pair(static_cast<float>(y * (random() % 2 == 0 ? std::round(quotient) : quotient)),
+                     y);
+  });
+}
+
+TEST(Log10, OfAPowerOfTenIsWhole) {
+  const tile::Module module =
+      make_map(Scalar::F32, Scalar::F32, [](tile::Builder& b, tile::Value x) {
+        return b.call_extern("__nv_log10f", {x}, Scalar::F32);
+      });
+  std::vector<float> inputs;
+  std::vector<float> exponents;
+  for (int n = -37; n <= 38; ++n) {
+    inputs.push_back(static_cast<float>(std::pow(10.0, n)));
+    exponents.push_back(static_cast<float>(n));
+  }
+  for (const Target& target : runnable_targets()) {
+    std::vector<float> outputs(inputs.size());
+    launch(runtime::CpuKernel(compile(module, {target})), 1, inputs, outputs, inputs.size());
+    EXPECT_EQ(outputs, exponents);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(
     Inlined, Math,
-    ::testing::Values(Function{"exp", ::exp, 1.5}, Function{"exp2", ::exp2, 1.5},
-                      Function{"expm1", ::expm1, 2}, Function{"log", ::log, 1.5},
-                      Function{"log2", ::log2, 2.5}, Function{"log1p", ::log1p, 2},
-                      Function{"sin", ::sin, 2.5}, Function{"cos", ::cos, 2.5},
-                      Function{"tanh", ::tanh, 3}, Function{"erf", ::erf, 3},
-                      Function{"rsqrt", [](double x) { return 1 / std::sqrt(x); }, 1.5}),
+    ::testing::Values(
+        Function{"exp", ::exp, 1.5}, Function{"exp2", ::exp2, 1.5}, Function{"expm1", ::expm1, 2},
+        Function{"log", ::log, 1.5}, Function{"log2", ::log2, 2.5}, Function{"log1p", ::log1p, 2},
+        Function{"sin", ::sin, 2.5}, Function{"cos", ::cos, 2.5}, Function{"log10", ::log10, 2.5},
+        Function{"tan", ::tan, 4.5}, Function{"asin", ::asin, 2.5}, Function{"acos", ::acos, 2},
+        Function{"atan", ::atan, 2}, Function{"sinh", ::sinh, 3}, Function{"cosh", ::cosh, 2.5},
+        Function{"tanh", ::tanh, 3}, Function{"erf", ::erf, 3},
+        Function{"rsqrt", [](double x) { return 1 / std::sqrt(x); }, 1.5}),
     [](const auto& info) { return info.param.name; });
 
 }  // namespace
