@@ -22,6 +22,7 @@ struct Target {
   static Target neon();
 
   bool is_x86() const;
+  bool is_amd() const;
   /// Whether `features` turns this one on by name.
   bool has(std::string_view feature) const;
   /// The width and number of the vector registers that kernels use.

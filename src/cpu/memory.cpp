@@ -1,6 +1,7 @@
 #include "cpu/memory.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace tilefuse::cpu {
 namespace {
@@ -78,15 +79,59 @@ Val gather_all(Ty type, const Lanes& pointers) {
   return result;
 }
 
+/// Lanes that are `step` elements apart, from one load that skips what is between them.
+Val load_spaced(Ty type, Val first, int step, Val mask, Val other) {
+  Code& code = mask.code();
+  const int start = std::min(step, 0) * (type.lanes - 1);
+  std::vector<int> places(type.lanes);
+  std::vector<int> owners(static_cast<size_t>(std::abs(step)) * type.lanes, type.lanes);
+  for (int lane = 0; lane < type.lanes; ++lane) {
+    places[lane] = lane * step - start;
+    owners[places[lane]] = lane;
+  }
+  const Val wanted = code.splat(mask, type.lanes);
+  const Val wide = code.masked_load(code.offset(first, start * type.element_bytes()),
+                                    code.shuffle(wanted, code.zero(wanted.type()), owners),
+                                    code.zero(type.with_lanes(static_cast<int>(owners.size()))));
+  return select(mask, code.shuffle(wide, wide, places), other);
+}
+
+/// Lanes that all lie within one vector's worth of memory, as in resizing an image, are picked from
+/// a load of that. It reads more than they do, so it must be in a page that one of them is in.
+Val load_if_near(Ty type, const Lanes& pointers, Val mask, Val other,
+                 const std::function<Val()>& otherwise) {
+  constexpr int kPageBytes = 4096;
+  Code& code = mask.code();
+  const Val offsets = pointers.offsets;
+  const Val least = min(code.extract(offsets, 0), code.extract(offsets, type.lanes - 1));
+  const Val places = offsets - least;
+  const Val start = code.offset(pointers.base, convert(least, kI64) * type.element_bytes());
+  const Val is_near =
+      code.any(mask) & code.all(below_unsigned(places, type.lanes) | ~mask) &
+      ((bitcast(start, kI64) & (kPageBytes - 1)) <= kPageBytes - type.lanes * type.element_bytes());
+  const auto pick = [&] {
+    const Val window = code.load(type, start);
+    const Val picks = convert(places, type.as_int().element()) & (type.lanes - 1);
+    Val picked = code.zero(type);
+    // LLVM makes one permutation of these.
+    for (int lane = 0; lane < type.lanes; ++lane) {
+      picked = code.insert(picked, code.extract(window, code.extract(picks, lane)), lane);
+    }
+    return select(mask, picked, other);
+  };
+  return code.choose(is_near, pick, otherwise);
+}
+
 /// `mask` is a vector, or true.
-Val load_vector(Ty type, const Lanes& pointers, Val mask, Val other) {
+Val load_anywhere(Ty type, const Lanes& pointers, Val mask, Val other) {
   Code& code = mask.code();
   const bool masked = mask.is_vector();
   const auto [first, is_consecutive] = test_consecutive(pointers, type);
   const auto whole = [&, first = first] { return code.load(type, first); };
   const auto scattered = [&] { return gather_all(type, pointers); };
 
-  if (has_gathers(code.target(), type)) {
+  // On AMD's, loading the lanes one by one is faster, unless each needs a branch.
+  if (has_gathers(code.target(), type) && (masked || !code.target().is_amd())) {
     return code.choose(
         is_consecutive,
         [&, first = first] { return masked ? code.masked_load(first, mask, other) : whole(); },
@@ -104,6 +149,25 @@ Val load_vector(Ty type, const Lanes& pointers, Val mask, Val other) {
         return code.choose(is_consecutive, whole, scattered);
       },
       partial);
+}
+
+/// `mask` is a vector, or true.
+Val load_vector(Ty type, const Lanes& pointers, Val mask, Val other) {
+  constexpr int64_t kLongestStep = 4;
+  const Target& target = mask.code().target();
+  const auto anywhere = [&] { return load_anywhere(type, pointers, mask, other); };
+  if (!has_masked_moves(target, type)) return anywhere();
+
+  const int64_t bytes = pointers.first ? pointers.step.known().value_or(0) : 0;
+  const int64_t step = bytes / type.element_bytes();
+  if (bytes % type.element_bytes() == 0 && step != 0 && step != 1 &&
+      std::abs(step) <= kLongestStep) {
+    return load_spaced(type, pointers.first, static_cast<int>(step), mask, other);
+  }
+  const bool permutes = (type.bits == 32 || type.bits == 16) && type.lanes >= 8 &&
+                        type.lanes * type.element_bytes() <= target.vector_bytes();
+  return pointers.offsets && permutes ? load_if_near(type, pointers, mask, other, anywhere)
+                                      : anywhere();
 }
 
 /// `mask` is a vector, or true.

@@ -13,6 +13,9 @@ Target Target::neon() { return {"aarch64-unknown-linux-gnu", "generic", "+neon"}
 
 bool Target::is_x86() const { return triple.starts_with("x86_64"); }
 
+// No other maker has SSE4a.
+bool Target::is_amd() const { return has("sse4a"); }
+
 bool Target::has(std::string_view feature) const {
   return ("," + features + ",").find(",+" + std::string(feature) + ",") != std::string::npos;
 }

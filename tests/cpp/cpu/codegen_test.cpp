@@ -220,6 +220,55 @@ TEST(Memory, NothingPastAMaskOrAnExtentIsTouched) {
   }
 }
 
+// Both ends of the page are reached, by steps that are known and by looked-up offsets.
+template <typename T>
+void expect_spaced_loads(Scalar scalar, const Target& target) {
+  const GuardedPage page;
+  const std::span<T> all = page.last<T>(getpagesize() / sizeof(T));
+  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<T>(i + 1);
+  const auto kernel_for = [&](std::optional<int64_t> step) {
+    const Module module =
+        make_kernel({pointer_to(scalar), pointer_to(scalar), {I64}, pointer_to(I64)},
+                    [&](Builder& b, const Values& p) {
+                      const Shape shape{b.extent(p[2])};
+                      const Value one = b.integer(I64, 1);
+                      const Value offsets = b.load(b.strided(p[3], {one}, shape));
+                      const Value from = step ? b.strided(p[0], {b.integer(I64, *step)}, shape)
+                                              : b.add_ptr(p[0], offsets);
+                      b.store(b.strided(p[1], {one}, shape), b.load(from));
+                    });
+    return compile(module, {target});
+  };
+  const auto expect_picks = [&](const CpuKernel& kernel, const std::vector<int64_t>& offsets) {
+    const auto [least, most] = std::ranges::minmax(offsets);
+    for (const int64_t start : {-least, std::ssize(all) - 1 - most}) {
+      std::vector<T> out(offsets.size());
+      launch(kernel, 1, all.subspan(start), out, out.size(), offsets);
+      for (size_t i = 0; i < out.size(); ++i) ASSERT_EQ(out[i], all[start + offsets[i]]) << i;
+    }
+  };
+  const CpuKernel looks_up(kernel_for(std::nullopt));
+  for (const int64_t step : {-4, -2, -1, 2, 3, 4}) {
+    const CpuKernel steps(kernel_for(step));
+    std::vector<int64_t> spaced;
+    std::vector<int64_t> near;
+    for (int64_t n = 0; n < 70; ++n) {
+      spaced.push_back(n * step);
+      near.push_back(n / step + (n % 23 == 22 ? 20 : 0));
+      expect_picks(steps, spaced);
+      expect_picks(looks_up, near);
+    }
+  }
+}
+
+TEST(Memory, LanesThatAreCloseTogetherAreLoadedWithoutLeavingTheirPage) {
+  for (const Target& target : runnable_targets()) {
+    expect_spaced_loads<int16_t>(I16, target);
+    expect_spaced_loads<int32_t>(I32, target);
+    expect_spaced_loads<int64_t>(I64, target);
+  }
+}
+
 TEST(Memory, AReductionOfNothingGivesItsIdentity) {
   const Module module =
       make_kernel({pointer_to(F32), pointer_to(F32), {I64}}, [](Builder& b, const Values& p) {
