@@ -27,9 +27,14 @@ struct Limits {
   int64_t bands = 1;
   /// How many statements the device runs, over all points, in the time that a launch takes.
   int64_t launch_work = 0;
+  /// If it is not 0, kernels need rows of at least so many elements to fill their vectors.
+  int64_t lanes = 0;
 };
 
 using LimitsOf = std::function<Limits(Device)>;
+
+/// Rewrites work on rows that are too short for vectors, so that it can run across several.
+void lengthen_short_rows(graph::Graph& graph, const LimitsOf& limits_of);
 
 /// Rewrites each reduction that has too few results to fill the device as two in a row.
 void split_reductions(graph::Graph& graph, const LimitsOf& limits_of);

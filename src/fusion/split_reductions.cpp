@@ -12,25 +12,35 @@ namespace {
 
 using graph::Val;
 
+// How many results in a row have neighbours in memory for their terms.
+int64_t neighbouring_results(const graph::Node& node, const Limits& limits) {
+  const graph::Loop& loop = *node.loop();
+  const Expr offset = node.operand(0).layout.offset_of(loop.indices[0]);
+  const auto length_at = [&](int64_t stride) -> int64_t {
+    for (int i = node.result().layout.rank(); i-- > 0;) {
+      if (likely_stride(offset, {i, loop.domain[i]}) == stride) {
+        return std::max<int64_t>(loop.domain[i].hint(), 1);
+      }
+    }
+    return 1;
+  };
+  const int64_t row = length_at(1);
+  return limits.lanes != 0 && row > 1 ? row * length_at(row) : row;
+}
+
 // Into how many parts each result's work should be cut.
 int64_t parts_wanted(const graph::Node& node, const Limits& limits) {
   const graph::Loop& loop = *node.loop();
   const int kept = node.result().layout.rank();
-  const Expr offset = node.operand(0).layout.offset_of(loop.indices[0]);
   // With few terms, a block of columns stays in the cache for whatever else is fused with it.
   constexpr int64_t kManyTerms = 1024;
   const bool is_large =
       sym::product(loop.domain).hint() >= limits.large_work &&
       sym::product({loop.domain.begin() + kept, loop.domain.end()}).hint() >= kManyTerms;
   int64_t results = 1;
-  int64_t columns = 1;
-  for (int i = 0; i < kept; ++i) {
-    results *= std::max<int64_t>(loop.domain[i].hint(), 1);
-    if (likely_stride(offset, {i, loop.domain[i]}) == 1) {
-      columns = std::clamp<int64_t>(loop.domain[i].hint(), 1,
-                                    is_large ? limits.large_columns : limits.columns);
-    }
-  }
+  for (int i = 0; i < kept; ++i) results *= std::max<int64_t>(loop.domain[i].hint(), 1);
+  const int64_t columns = std::min(neighbouring_results(node, limits),
+                                   is_large ? limits.large_columns : limits.columns);
   const int64_t programs = (results + columns - 1) / columns;
   const int64_t work = sym::product(loop.domain).hint() / programs;
   return std::min(limits.programs / programs, work / limits.program_work);

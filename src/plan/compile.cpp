@@ -30,11 +30,13 @@ Compiled generate(const graph::source::Graph& source, const std::shared_ptr<grap
   if (options.nan_check != NanCheck::Off) {
     run_pass(options, "survey inputs", [&] { reads = input_reads(*graph); });
   }
-  // Before fusion, so that each half of a split reduction fuses with its own neighbours.
   const fusion::LimitsOf limits_of = [&](Device device) {
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
                                              : schedule::cpu_limits(options.threads);
   };
+  run_pass(options, "lengthen short rows", *graph,
+           [&](graph::Graph& g) { fusion::lengthen_short_rows(g, limits_of); });
+  // Before fusion, so that each half of a split reduction fuses with its own neighbours.
   run_pass(options, "split reductions", *graph,
            [&](graph::Graph& g) { fusion::split_reductions(g, limits_of); });
 

@@ -130,16 +130,29 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool s
 
 // The other axes of a scatter, when each program loops over those in `serial`. Only neighbours in
 // memory are worth a tile.
-std::vector<Blocked> blocks_beside(const fusion::Nest& nest, const std::vector<Axis>& serial) {
+std::vector<Blocked> blocks_beside(const fusion::Nest& nest, const std::vector<Axis>& serial,
+                                   int threads) {
   const auto store = std::ranges::find_if(nest.body.rbegin(), nest.body.rend(), [](const auto& s) {
     return s.template as<fusion::Store>() != nullptr;
   });
   const sym::LinearForm written = sym::linear_form(*offset_of(*store));
   std::vector<Blocked> loops;
+  int64_t points = 1;
   for (const Axis& axis : nest.axes) {
     if (std::ranges::count(serial, axis.id, &Axis::id) > 0) continue;
-    const bool inner = written.stride_of(axis.index()) == 1;
-    loops.push_back({axis, inner ? block_for(axis.extent, kColumns, kVectorMultiple) : 1});
+    loops.push_back({axis});
+    points *= std::max<int64_t>(axis.extent.hint(), 1);
+  }
+  for (Blocked& loop : loops) {
+    if (written.stride_of(loop.axis.index()) != 1) continue;
+    // Each lane of such a load keeps a cache line of its own from one trip to the next.
+    const bool gathers = std::ranges::any_of(nest.body, [&](const fusion::Statement& statement) {
+      const Expr* offset = offset_of(statement);
+      return offset != nullptr && fusion::likely_stride(*offset, loop.axis) >= kVectorMultiple;
+    });
+    const int64_t share = points / threads / kVectorMultiple * kVectorMultiple;
+    const int64_t most = gathers ? kVectorMultiple : std::clamp(share, kVectorMultiple, kColumns);
+    loop.block = block_for(loop.axis.extent, most, kVectorMultiple);
   }
   return loops;
 }
@@ -151,12 +164,13 @@ fusion::Limits cpu_limits(int threads) {
           .program_work = 16 * kTileElements,
           .columns = kColumns,
           .large_columns = kLargeColumns,
-          .large_work = kLargeWork};
+          .large_work = kLargeWork,
+          .lanes = kVectorMultiple};
 }
 
 CpuTiling choose_cpu_tiling(const graph::Graph& graph, const fusion::Nest& nest, int threads) {
   const std::vector<Axis> serial = colliding_axes(graph, nest);
-  if (!serial.empty()) return {blocks_beside(nest, serial), serial};
+  if (!serial.empty()) return {blocks_beside(nest, serial, threads), serial};
   const bool streams = streams_results(nest);
   return {.loops = choose_blocks(nest, threads, streams), .streams = streams};
 }

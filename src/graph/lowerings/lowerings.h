@@ -80,7 +80,8 @@ Val concatenate(const Call& c, std::vector<Val> pieces, int axis);
 /// `x`, once every element of `condition` has been found true. If one is not, the call raises.
 Val checked(const Val& x, const Val& condition, const std::string& message);
 /// Builder::scatter for writes that may collide. It declines what this device cannot do as eager
-/// does. A `target` of narrow floats cannot be combined with.
+/// does. A `target` of narrow floats cannot be combined with, and the result may have other
+/// strides.
 Val scatter_into(const Call& c, const Val& target, const Val& values,
                  const std::vector<Indexer>& indexers, const LookupMap& at,
                  std::optional<ScalarOp> combine = {});

@@ -1,9 +1,11 @@
-// Ops on windows that slide along a tensor's last axes, and their backwards. Every one is a gather,
-// so none needs atomics.
+// Ops on windows that slide along a tensor's last axes, and their backwards. On a GPU every one is
+// a gather, so none needs atomics.
 
+#include <algorithm>
 #include <limits>
 
 #include "graph/lowerings/lowerings.h"
+#include "graph/lowerings/selection.h"
 #include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
@@ -226,10 +228,43 @@ Results max_pool(const Call& c, int axes) {
   return {best, where(key < 0, key ^ -1, key)};
 }
 
+// Adds each window's gradient at the place of its maximum.
+Val scatter_to_maxima(const Call& c, int axes) {
+  const Exprs sizes = c.result().sizes;
+  const int first = c.result().rank() - axes;
+  Exprs planes(sizes.begin(), sizes.begin() + first);
+  planes.push_back(sym::product({sizes.begin() + first, sizes.end()}));
+  std::vector<int> order = likely_order(c.result());
+  std::erase_if(order, [&](int axis) { return axis > first; });
+  const DType dtype = math_type(c.dtype());
+  const Val zeros = c.b.copy(c.b.scalar({0}, dtype), dense(dtype, planes, order));
+  const auto in_plane = [&](Exprs i, const Exprs& found) {
+    i.resize(first);
+    i.push_back(found[0]);
+    return i;
+  };
+  Val total = scatter_into(c, zeros, c[0].tensor(),
+                           {indexer(c["indices"].tensor(), zeros, first, IndexRule::IndexError)},
+                           in_plane, ScalarOp::Add);
+  for (int axis = first; axis + 1 < sizes.size(); ++axis) {
+    total =
+        split_axis(total, axis, sizes[axis], sym::product({sizes.begin() + axis + 1, sizes.end()}));
+  }
+  return total;
+}
+
 Results max_pool_backward(const Call& c, int axes) {
   const Val grad = c[0].tensor();
   const Exprs sizes = c.result().sizes;
   const Slides slides = slides_of(c, sizes, grad.sizes(), axes);
+  // Where windows overlap, a CPU does less by going through them than through the positions. A
+  // dilated window may lie wholly in the padding, and then has no valid index.
+  const auto overlaps = [](const Slide& slide) { return slide.overlaps() != 1; };
+  const auto is_solid = [](const Slide& slide) { return slide.dilation == 1; };
+  if (c.device().is_cpu() && std::ranges::any_of(slides, overlaps) &&
+      std::ranges::all_of(slides, is_solid) && !c.result().is_empty()) {
+    return scatter_to_maxima(c, axes);
+  }
   const Val place =
       c.b.generate(sizes, DType::I64, [&](const Exprs& i) { return place_in_plane(slides, i); });
   return over_spanning_windows(sizes, slides, [&](const Tap& tap) {

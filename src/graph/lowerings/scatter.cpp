@@ -1,11 +1,13 @@
 // Writes at places that other tensors give.
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/lowerings/lowerings.h"
 #include "graph/lowerings/masks.h"
 #include "graph/lowerings/scalars.h"
 #include "graph/lowerings/selection.h"
+#include "symbolic/analysis.h"
 
 namespace tilefuse::graph {
 namespace {
@@ -234,6 +236,36 @@ Results histogram(const Call& c) {
                       replacing(0), ScalarOp::Add);
 }
 
+// A CPU goes through writes that may collide one by one, with vectors across an axis that all treat
+// alike, such as an image's channels. Gives `target`, or a copy that has such an axis innermost.
+Val with_free_axis_innermost(const Val& target, const Val& values,
+                             const std::vector<Indexer>& indexers, const LookupMap& at) {
+  constexpr int64_t kFewestLanes = 8;
+  if (target.rank() < 2 || values.layout().numel().hint() < target.layout().numel().hint()) {
+    return target;
+  }
+  const Exprs index = sym::indices(values.sizes());
+  Exprs found;
+  for (const Indexer& each : indexers) {
+    found.push_back(Expr::index(static_cast<int>(index.size() + found.size()), each.lookup.bound));
+  }
+  const Exprs place = at(index, found);
+  const auto is_free = [&](int axis) {
+    const auto along = std::ranges::find(index, place[axis]) - index.begin();
+    return along < index.size() && target.size(axis).hint() >= kFewestLanes &&
+           std::ranges::all_of(
+               indexers,
+               [&](const Indexer& each) {
+                 return expand(each.indices, values.sizes()).layout().strides[along] == 0;
+               });
+  };
+  std::vector<int> order = likely_order(target.layout());
+  const auto free = std::find_if(order.rbegin(), order.rend(), is_free);
+  if (free == order.rend() || target.layout().strides[*free] == 1) return target;
+  std::rotate(free.base() - 1, free.base(), order.end());
+  return target.builder->copy(target, dense(target.dtype(), target.sizes(), order));
+}
+
 }  // namespace
 
 // A CPU's kernel makes the writes to each element in eager's order. A GPU's makes them in any.
@@ -250,7 +282,9 @@ Val scatter_into(const Call& c, const Val& target, const Val& values,
   if (real && (combine == ScalarOp::Min || combine == ScalarOp::Max)) {
     return scatter_extreme(target, values, indexers, at, *combine);
   }
-  return c.b.scatter(target, values, indexers, at, combine);
+  const bool may_turn = c.device().is_cpu() && combine;
+  return c.b.scatter(may_turn ? with_free_axis_innermost(target, values, indexers, at) : target,
+                     values, indexers, at, combine);
 }
 
 void add_scatter(Registry& r) {
