@@ -1,6 +1,8 @@
 #include "fusion/contraction.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <utility>
 
 #include "graph/convolution.h"
@@ -62,12 +64,12 @@ bool items_are_dense(const Layout& layout, const std::vector<int>& order) {
   return same_places(layout, wanted);
 }
 
-/// How the filter moves down or across, if that is known now.
+/// How the filter moves along an axis of the image, if that is known now.
 std::optional<Window> window_of(const Node& node, int axis, const Expr& taps) {
   const auto setting = [&](graph::ConvolutionArgument position) {
     const auto& list = std::get<std::vector<graph::Scalar>>(
         std::get<graph::LibraryCall>(node.op).arguments[position].value);
-    return (axis == 2 ? list.front() : list.back()).value.constant();
+    return list[list.size() == 1 ? 0 : axis - 2].value.constant();
   };
   const auto stride = setting(graph::kConvolutionStride);
   const auto padding = setting(graph::kConvolutionPadding);
@@ -87,32 +89,38 @@ std::optional<Contraction> of_convolution(const Node& node) {
   const Layout& image = node.operand(0).layout;
   const Layout& filter = node.operand(1).layout;
   const Layout& result = node.result().layout;
-  if (image.rank() != 4 || image.is_empty() ||
-      convolution_setting(node, graph::kConvolutionIsTransposed) != 0 ||
-      convolution_setting(node, graph::kConvolutionGroups) != 1) {
+  const int rank = image.rank();
+  if (rank < 3 || rank > 5 || image.is_empty() || !is_dense_convolution(node)) {
     return std::nullopt;
   }
-  // Packed filters are panel x down x across x channel x filter.
-  const bool is_packed = filter.rank() == 5;
-  const auto down = window_of(node, 2, filter.sizes[is_packed ? 1 : 2]);
-  const auto across = window_of(node, 3, filter.sizes[is_packed ? 2 : 3]);
-  if (!down || !across) return std::nullopt;
+  // Packed filters are panel x taps... x channel x filter.
+  const bool is_packed = filter.rank() > rank;
+  // A signal is an image of one column, since programs take whole rows.
+  std::array<Window, 3> windows;
+  for (int axis = 2; axis < rank; ++axis) {
+    const auto window = window_of(node, axis, filter.sizes[is_packed ? axis - 1 : axis]);
+    if (!window) return std::nullopt;
+    windows[rank == 5 ? axis - 2 : axis - 1] = *window;
+  }
+  const auto& [deep, down, across] = windows;
   const auto moves_by_one = [](const Window& window) {
     return window.taps == 1 && window.stride == 1 && window.padding == 0;
   };
-  const bool is_pointwise = moves_by_one(*down) && moves_by_one(*across);
+  const bool is_pointwise = std::ranges::all_of(windows, moves_by_one);
 
-  const std::vector<int> planar{0, 1, 2, 3};
-  const std::vector<int> channels_last{0, 2, 3, 1};
+  std::vector<int> planar(rank);
+  std::iota(planar.begin(), planar.end(), 0);
+  std::vector<int> channels_last = planar;
+  std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
   const auto fits = [&](const std::vector<int>& order) {
     return same_places(result, graph::dense(result.dtype, result.sizes, order)) &&
            (is_packed || items_are_dense(filter, order));
   };
   const Expr& filters = result.sizes[1];
-  const Expr& channels = filter.sizes[is_packed ? 3 : 1];
-  const Expr depth = channels * down->taps * across->taps;
+  const Expr& channels = filter.sizes[is_packed ? rank - 1 : 1];
+  const Expr depth = channels * deep.taps * down.taps * across.taps;
   Expr batch = result.sizes[0];
-  Expr pixels = result.sizes[2] * result.sizes[3];
+  Expr pixels = deep.positions * down.positions * across.positions;
   const auto weights = [&] {
     if (is_packed) return packed(node.operand(1), batch, filters, depth);
     return Factor{viewed_as(node.operand(1), {batch, filters, depth}, {0, filter.strides[0], 1})};
@@ -123,21 +131,25 @@ std::optional<Contraction> of_convolution(const Node& node) {
   };
   const auto patches = [&](bool are_channels_last) {
     Factor factor = inputs(0, 0);
-    factor.patches = Patches{are_channels_last, channels, image.strides[1], *down, *across};
+    factor.patches =
+        Patches{are_channels_last, channels, image.strides[1], windows[0], windows[1], windows[2]};
     return factor;
   };
 
   Contraction product;
   const bool rows_are_dense = (channels == 1 || image.strides[1] == 1) &&
-                              (image.sizes[3] == 1 || image.strides[3] == channels);
+                              (across.length == 1 || across.memory_stride == channels);
   const bool is_channels_last = fits(channels_last) && rows_are_dense;
   if (is_channels_last && is_pointwise && items_are_dense(image, channels_last)) {
     if (image.strides[0] == pixels * channels) pixels *= std::exchange(batch, 1);
     product = {inputs(channels, 1), weights()};
   } else if (is_channels_last) {
+    batch *= deep.positions;
+    pixels = down.positions * across.positions;
     product = {patches(true), weights()};
   } else if (!is_packed && fits(planar)) {
     const bool is_matrix = is_pointwise && items_are_dense(image, planar);
+    if (!is_matrix && rank == 5) return std::nullopt;
     product = {weights(), is_matrix ? inputs(1, pixels) : patches(false)};
   } else {
     return std::nullopt;
@@ -145,6 +157,7 @@ std::optional<Contraction> of_convolution(const Node& node) {
   const Exprs sizes =
       is_channels_last ? Exprs{batch, pixels, filters} : Exprs{batch, filters, pixels};
   product.is_convolution = true;
+  product.filters_are_rows = !is_channels_last;
   product.result = {node.result().tensor, graph::contiguous(result.dtype, sizes)};
   if (node.operands.size() > 2) {
     const Expr& step = node.operand(2).layout.strides[0];
@@ -155,6 +168,11 @@ std::optional<Contraction> of_convolution(const Node& node) {
 }
 
 }  // namespace
+
+bool is_dense_convolution(const Node& convolution) {
+  return convolution_setting(convolution, graph::kConvolutionIsTransposed) == 0 &&
+         convolution_setting(convolution, graph::kConvolutionGroups) == 1;
+}
 
 std::optional<Contraction> contraction_of(const Node& node) {
   if (const auto* matmul = std::get_if<graph::Matmul>(&node.op)) return of_matmul(node, *matmul);

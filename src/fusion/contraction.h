@@ -6,12 +6,13 @@
 
 namespace tilefuse::fusion {
 
-/// How a convolution's filter moves along one axis of an image.
+/// How a convolution's filter moves along one axis of an image. The defaults are for an axis that
+/// the image does not have.
 struct Window {
-  sym::Expr length;         ///< Of the image.
-  sym::Expr memory_stride;  ///< Of the image.
-  sym::Expr taps;
-  sym::Expr positions;
+  sym::Expr length = 1;         ///< Of the image.
+  sym::Expr memory_stride = 0;  ///< Of the image.
+  sym::Expr taps = 1;
+  sym::Expr positions = 1;
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
@@ -29,6 +30,9 @@ struct Patches {
   bool channels_last = false;
   sym::Expr channels;
   sym::Expr channel_stride;
+  /// Through the planes of a volume, which must be channels-last. Each position has a matrix of its
+  /// own, and those of an item follow one another in the batch.
+  Window deep;
   Window down;
   Window across;
 };
@@ -52,7 +56,11 @@ struct Contraction {
   double alpha = 1;
   double beta = 1;
   bool is_convolution = false;
+  bool filters_are_rows = false;  ///< Of a convolution, which is then planar.
 };
+
+/// Whether a convolution is neither grouped nor transposed.
+bool is_dense_convolution(const graph::Node& convolution);
 
 /// What a Matmul computes, or a convolution that can be run as one without changing any layout.
 /// Weights that have one more axis than the other operand are packed, as panel x depth x lines.

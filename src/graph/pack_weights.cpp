@@ -26,6 +26,14 @@ Val pack(Builder& b, const Val& weight, int64_t panel) {
   return b.copy(packed, contiguous(weight.dtype(), sizes));
 }
 
+/// From filter x channel x taps... to taps... x channel x filter.
+Val taps_first(const Val& filters) {
+  std::vector<int> order;
+  for (int axis = 2; axis < filters.rank(); ++axis) order.push_back(axis);
+  order.insert(order.end(), {1, 0});
+  return permute(filters, order);
+}
+
 }  // namespace
 
 void pack_weights(Graph& graph, const std::vector<int>& weights,
@@ -35,9 +43,9 @@ void pack_weights(Graph& graph, const std::vector<int>& weights,
   Builder b(graph);
   for (Node& node : std::exchange(graph.nodes, {})) {
     const bool is_matmul = std::holds_alternative<Matmul>(node.op);
-    const bool has_weight = (is_matmul || is_convolution(node)) &&
-                            node.operand(1).layout.rank() == (is_matmul ? 2 : 4) &&
-                            constant[node.operand(1).tensor] && !constant[node.result().tensor];
+    const bool has_weight =
+        (is_matmul ? node.operand(1).layout.rank() == 2 : is_convolution(node)) &&
+        constant[node.operand(1).tensor] && !constant[node.result().tensor];
     if (const int64_t panel = has_weight ? panel_of(node) : 0) {
       const Val weight = b.val(node.operand(1));
       Exprs key = key_of(weight.view);
@@ -45,7 +53,7 @@ void pack_weights(Graph& graph, const std::vector<int>& weights,
       const auto [entry, is_new] = known.try_emplace(std::move(key));
       if (is_new) {
         b.begin(node.source, weight.device());
-        entry->second = pack(b, is_matmul ? weight : permute(weight, {2, 3, 1, 0}), panel).view;
+        entry->second = pack(b, is_matmul ? weight : taps_first(weight), panel).view;
       }
       node.operands[1] = entry->second;
     }

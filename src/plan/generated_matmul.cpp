@@ -17,8 +17,8 @@ constexpr int64_t kMemoryBoundSide = 4;
 // Patches beyond this are no longer in any cache when they are read.
 constexpr int64_t kMostPatchBytes = int64_t{8} << 20;
 
-// PyTorch's BLAS is MKL on x86, which is tuned for Intel's processors only. SSE4a tells AMD's.
-bool beats_library(const cpu::Target& target) { return target.has("sse4a") && target.has("avx2"); }
+// PyTorch's BLAS is MKL on x86, which is tuned for Intel's processors only.
+bool beats_library(const cpu::Target& target) { return target.is_amd() && target.has("avx2"); }
 
 schedule::Processor processor_of(const Options& options) {
   const cpu::Target& target = options.cpu_target;
@@ -39,6 +39,29 @@ bool generates_for_gpu(const graph::Graph& graph, const fusion::Attention& atten
   return options.standalone && attention.sizes_agree == 1 &&
          options.schedules_for_gpu(graph.tensors[attention.result.tensor].device) &&
          schedule::fits_gpu_kernel(attention);
+}
+
+// Each matrix of a batch goes through all the filters, where the library rearranges them once and
+// then takes several images together. The costs are in positions of the filter.
+bool has_many_small_images(const fusion::Contraction& product) {
+  constexpr int64_t kPassOverFilters = 12;
+  constexpr int64_t kRearranging = 64;
+  constexpr int64_t kPositionsForEachSavedByFusion = 10;
+  if (!product.is_convolution) return false;
+  const sym::Exprs& sizes = product.result.layout.sizes;
+  const int64_t images = sizes[0].hint();
+  const int64_t positions = images * sizes[product.filters_are_rows ? 2 : 1].hint();
+  return images * kPassOverFilters > kRearranging + positions / kPositionsForEachSavedByFusion;
+}
+
+// PyTorch keeps a single small volume with a small filter from oneDNN, and is slow without it.
+bool library_is_slow_for_volume(const graph::Node& convolution) {
+  constexpr int64_t kMostRows = 20480;
+  constexpr int64_t kMostTaps = 3;
+  const sym::Exprs& image = convolution.operand(0).layout.sizes;
+  const sym::Exprs& filter = convolution.operand(1).layout.sizes;
+  return image[0].hint() == 1 && (image[1] * image[2] * image[3]).hint() <= kMostRows &&
+         std::min(filter[3].hint(), filter[4].hint()) <= kMostTaps;
 }
 
 sym::Expr work_of(const sym::Expr& batch, const sym::Expr& rows, const sym::Expr& columns,
@@ -69,8 +92,17 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
       options.frozen && options.cpu_target.has("avx2") && !product.columns.patches;
   const bool is_raced = !product.is_convolution && may_time(options);
   return can_generate(graph, product.result, options, is_prepared || is_raced) &&
+         options.own_matmuls.value_or(!has_many_small_images(product)) &&
          !product.rows.view.layout.is_empty() && !product.columns.view.layout.is_empty() &&
          schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
+}
+
+bool generates_if_channels_last(const graph::Graph& graph, const graph::Node& convolution,
+                                const Options& options) {
+  return convolution.result().layout.rank() == 5 && fusion::is_dense_convolution(convolution) &&
+         !fusion::contraction_of(convolution) &&
+         can_generate(graph, convolution.result(), options) &&
+         options.own_matmuls.value_or(library_is_slow_for_volume(convolution));
 }
 
 bool races_library(const graph::Node& node, const Options& options) {

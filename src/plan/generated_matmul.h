@@ -32,4 +32,8 @@ bool add_generated_attention(ProgramBuilder& builder,
 /// For a package, tells which matmuls and library calls can stay as they are. Else it is empty.
 graph::CanStay runs_without_library(const Options& options);
 
+/// Whether a convolution of planar volumes is worth turning channels-last, so that it is generated.
+bool generates_if_channels_last(const graph::Graph& graph, const graph::Node& convolution,
+                                const Options& options);
+
 }  // namespace tilefuse::plan

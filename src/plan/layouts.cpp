@@ -48,6 +48,7 @@ void choose_layouts(graph::Graph& graph, const Options& options) {
       return has_several && node.operand(0).layout.dtype != DType::F64;
     }
     if (!is_convolution(node)) return false;
+    if (generates_if_channels_last(graph, node, options)) return true;
     // Where eager's result is channels-last, eager turns the operands too.
     const graph::Layout& result = node.result().layout;
     if (!same_places(result, graph::contiguous(result.dtype, result.sizes))) return true;
@@ -58,8 +59,7 @@ void choose_layouts(graph::Graph& graph, const Options& options) {
   if (!options.frozen) return;
   graph::pack_weights(graph, *options.frozen, [&](const Node& node) -> int64_t {
     const auto product = fusion::contraction_of(node);
-    // A planar convolution has its weights on the left.
-    const bool can_pack = product && product->columns.view.tensor == node.operand(1).tensor &&
+    const bool can_pack = product && !product->filters_are_rows &&
                           product->rows.view.tensor != node.operand(1).tensor &&
                           generates_matmul(graph, *product, options);
     return can_pack ? panel_width(*product, options) : 0;

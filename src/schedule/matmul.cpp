@@ -71,8 +71,12 @@ class MatmulEmitter : public ProductEmitter {
   }
 
  private:
+  Expr batch() const { return nest().axes[fusion::kBatch].index(); }
+
   Expr start_of_batch(const Side& side) const {
-    return side.factor.view.layout.offset_of({nest().axes[fusion::kBatch].index(), 0, 0});
+    const auto& patches = side.factor.patches;
+    const Expr item = sym::floor_div(batch(), patches ? patches->deep.positions : 1);
+    return side.factor.view.layout.offset_of({item, 0, 0});
   }
 
   Matrix matrix(const Side& side, const Part& part) {
@@ -115,6 +119,7 @@ class MatmulEmitter : public ProductEmitter {
   Matrix pixel_patches(const Side& side, const fusion::Patches& patches, const Part& part) {
     const auto& [tensor, layout] = side.factor.view;
     const Expr& channels = patches.channels;
+    const fusion::Window& deep = patches.deep;
     const fusion::Window& down = patches.down;
     const fusion::Window& across = patches.across;
     const Value first = b().apply(OpKind::DivUI, {part.start, index(across.positions)});
@@ -123,19 +128,26 @@ class MatmulEmitter : public ProductEmitter {
 
     Matrix matrix;
     Expr pitch = down.memory_stride;
-    if (down.padding == 0 && across.padding == 0) {
-      matrix.data = b().add_ptr(pointer(tensor, layout.dtype, start_of_batch(side)),
-                                times(top, index(pitch)));
+    Value plane_pitch;
+    const Expr front = sym::mod(batch(), deep.positions) * deep.stride - deep.padding;
+    if (deep.padding == 0 && down.padding == 0 && across.padding == 0) {
+      const Expr start = start_of_batch(side) + front * deep.memory_stride;
+      matrix.data = b().add_ptr(pointer(tensor, layout.dtype, start), times(top, index(pitch)));
+      plane_pitch = index(deep.dilation * deep.memory_stride);
     } else {
       pitch = across.span() * channels;
-      const sym::Exprs i = open_tile({down.span(), pitch});
-      limit_rows(side, 0, top,
-                 add(times(count, index(down.stride)), index(down.reach() + 1 - down.stride)));
+      const Value height =
+          add(times(count, index(down.stride)), index(down.reach() + 1 - down.stride));
+      plane_pitch = times(height, index(pitch));
+      const sym::Exprs i = open_tile({deep.taps, down.span(), pitch});
+      limit_rows(side, 1, top, height);
       bind_tile();
-      const Expr y = i[0] - down.padding;
-      const Expr x = i[1] - across.padding * channels;
-      matrix.data = copy_padded(side, y * down.memory_stride + x,
-                                is_within(y, down.length) * is_within(x, across.length * channels));
+      const Expr z = front + i[0] * deep.dilation;
+      const Expr y = i[1] - down.padding;
+      const Expr x = i[2] - across.padding * channels;
+      matrix.data = copy_padded(side, z * deep.memory_stride + y * down.memory_stride + x,
+                                is_within(z, deep.length) * is_within(y, down.length) *
+                                    is_within(x, across.length * channels));
     }
 
     const sym::Exprs at = open_tile({down.positions, across.positions});
@@ -147,11 +159,12 @@ class MatmulEmitter : public ProductEmitter {
     const Expr stretch = taps_touch ? across.taps * channels : channels;
     matrix.run = kLongestRun;
     while (sym::mod(stretch, matrix.run) != 0) --matrix.run;
-    const sym::Exprs k = open_tile(
-        {down.taps, taps_touch ? Expr(1) : across.taps, sym::floor_div(stretch, matrix.run)});
+    const sym::Exprs k = open_tile({deep.taps, down.taps, taps_touch ? Expr(1) : across.taps,
+                                    sym::floor_div(stretch, matrix.run)});
     bind_tile();
-    matrix.depth_stride =
-        table(k[0] * down.dilation * pitch + k[1] * across.dilation * channels + k[2] * matrix.run);
+    const Expr in_plane =
+        k[1] * down.dilation * pitch + k[2] * across.dilation * channels + k[3] * matrix.run;
+    matrix.depth_stride = add(table(in_plane), times(table(k[0]), plane_pitch));
     return matrix;
   }
 
@@ -167,7 +180,7 @@ class MatmulEmitter : public ProductEmitter {
   }
 
   Matrix planar_patches(const Side& side, const fusion::Patches& patches, const Part& part) {
-    const auto& [channels_last, channels, channel_stride, down, across] = patches;
+    const auto& [channels_last, channels, channel_stride, deep, down, across] = patches;
     const Band band(down);
     const Value width = index(across.positions);
     const Value height =

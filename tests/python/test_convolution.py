@@ -17,28 +17,37 @@ def kinds(fn, *args, freeze=False):
     return [step.kind for step in steps if CONVOLUTION in step.ops]
 
 
-@pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize("layout", ["planar", "channels_last"])
-def test_windows(seed, layout):
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+@pytest.mark.parametrize(
+    ("axes", "layout", "seed"),
+    [(2, layout, seed) for layout in ("planar", "channels_last") for seed in range(30)]
+    + [(1, "planar", seed) for seed in range(12)]
+    + [(3, ("planar", "channels_last")[seed % 2], seed) for seed in range(16)],
+)
+def test_windows(axes, layout, seed):
     rng = random.Random(seed)
     taps, stride, padding, dilation = (
-        [rng.choice(options) for _ in range(2)]
+        [rng.choice(options) for _ in range(axes)]
         for options in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [0, 0, 1, 4], [1, 1, 2, 3])
     )
+    spare = {1: [0, 1, 50, 700, 2000], 2: [0, 1, 6, 19, 50], 3: [0, 1, 2, 9, 30]}[axes]
     sizes = [
-        max((t - 1) * d + 1 - 2 * p, 1) + rng.choice([0, 1, 6, 19, 50])
+        max((t - 1) * d + 1 - 2 * p, 1) + rng.choice(spare)
         for t, d, p in zip(taps, dilation, padding, strict=True)
     ]
     channels, filters = rng.choice([1, 3, 30]), rng.choice([1, 5, 16, 50])
     # The image is cut out of NaNs, which padding must not read.
-    whole = torch.full((rng.choice([1, 2]), channels, sizes[0] + 2, sizes[1] + 2), torch.nan)
+    whole = torch.full((rng.choice([1, 2]), channels, *(n + 2 for n in sizes)), torch.nan)
     if layout == "channels_last":
-        whole = whole.contiguous(memory_format=torch.channels_last)
-    args = [whole[..., 1:-1, 1:-1].normal_(), torch.randn(filters, channels, *taps)]
+        whole = channels_last(whole)
+    args = [whole[:, :, *[slice(1, -1)] * axes].normal_(), torch.randn(filters, channels, *taps)]
     args += [torch.randn(filters)] * (seed % 2)
 
     def fn(x, w, b=None):
-        return F.conv2d(x, w, b, stride, padding, dilation)
+        return getattr(F, f"conv{axes}d")(x, w, b, stride, padding, dilation)
 
     if layout == "channels_last" and seed % 3:
         args[1] = torch.nn.Parameter(args[1], requires_grad=False)
@@ -65,11 +74,18 @@ def test_pointwise(layout):
     [
         lambda x, w: F.conv2d(x, w[:, :2], groups=2),
         lambda x, w: F.conv_transpose2d(x, w),
-        lambda x, w: F.conv1d(x[..., 0], w[..., 0]),
     ],
 )
 def test_others_are_library_steps(fn):
     assert kinds(fn, torch.randn(2, 4, 8, 8), torch.randn(4, 4, 3, 3)) == ["library"]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_many_small_images_are_left_to_the_library(freeze):
+    x, w = torch.randn(40, 4, 4, 4), torch.nn.Parameter(torch.randn(8, 4, 3, 3), False)
+    got, steps = run_recorded(compile_with(F.conv2d, own=None, freeze=freeze), x, w)
+    torch.testing.assert_close(got, F.conv2d(x, w))
+    assert [step.kind for step in steps] == ["library"]
 
 
 def test_infinity_reaches_only_the_windows_that_cover_it():
@@ -98,6 +114,28 @@ def test_a_frozen_network_is_one_kernel_for_each_convolution(dynamic):
             torch.testing.assert_close(got, network(x))
         # The others turn the input, and take the mean.
         assert [step.kind for step in steps] == ["generated"] * 5
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [
+        (torch.nn.Conv1d, [(2, 6, 900), (3, 6, 17)]),
+        (torch.nn.Conv3d, [(2, 6, 5, 40, 33), (3, 6, 9, 4, 7)]),
+    ],
+)
+def test_networks_of_signals_and_volumes(layer, shapes, dynamic, freeze):
+    network = torch.nn.Sequential(
+        layer(6, 20, 3, padding=1), torch.nn.GELU(), layer(20, 9, 3, 2), layer(9, 5, 1)
+    )
+    compiled = compile_with(network, dynamic=dynamic, freeze=freeze)
+    for shape in shapes[: 2 if dynamic else 1]:
+        x = torch.randn(shape)
+        with torch.no_grad():
+            got, steps = run_recorded(compiled, x)
+            torch.testing.assert_close(got, network(x), check_stride=True)
+        assert {step.kind for step in steps} == {"generated"}
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
