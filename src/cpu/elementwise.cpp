@@ -1,5 +1,6 @@
 #include "cpu/elementwise.h"
 
+#include <bit>
 #include <limits>
 
 #include "cpu/floats.h"
@@ -17,7 +18,7 @@ namespace {
 
 /// Processors divide no vectors of integers, but a double holds the quotient of two I32s exactly
 /// enough to truncate.
-Val quotient(Val a, Val b, Sign sign) {
+Val narrow_quotient(Val a, Val b, Sign sign) {
   const bool through_floats = (a.is_vector() || b.is_vector()) && !b.is_constant() &&
                               a.type().bits <= 32 && a.type().bits > 1;
   if (!through_floats) {
@@ -26,6 +27,18 @@ Val quotient(Val a, Val b, Sign sign) {
   const Ty wide = a.type().bits == 32 ? kF64 : kF32;
   const Val ratio = convert(a, wide, sign) / convert(b, wide, sign);
   return convert(convert(ratio, kI32, a.type().bits == 32 ? sign : Sign::Signed), a.type());
+}
+
+/// Most I64s are indices, which fit in an I32. `b` is neither 0 nor -1.
+Val quotient(Val a, Val b, Sign sign) {
+  const auto plain = [&] { return narrow_quotient(a, b, sign); };
+  const bool shifts = std::has_single_bit(static_cast<uint64_t>(b.known().value_or(0)));
+  if (a.type().bits != 64 || !a.is_vector() || shifts) return plain();
+  const auto fits = [&](Val x) { return equal(convert(convert(x, kI32), kI64, sign), x); };
+  const auto narrowed = [&] {
+    return convert(narrow_quotient(convert(a, kI32), convert(b, kI32), sign), kI64, sign);
+  };
+  return a.code().choose(a.code().all(fits(a) & fits(b)), narrowed, plain, Odds::Likely);
 }
 
 /// Nothing traps: a quotient by 0 is 0, and one by -1 wraps.

@@ -125,6 +125,14 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool s
     loops[i].block = block_for(extent, room, i + 1 == loops.size() ? kVectorMultiple : 1);
     room /= std::clamp<int64_t>(extent.hint(), 1, room);
   }
+  // A pair or a triple would leave most of a vector idle.
+  constexpr int64_t kFewElements = 4;
+  if (loops.size() > 1 && *columns + 1 == loops.size() &&
+      nest.axes.back().extent.constant().value_or(kVectorMultiple) <= kFewElements &&
+      std::min(loops[*columns - 1].block, nest.axes[*columns - 1].extent.hint()) >=
+          kVectorMultiple) {
+    std::swap(loops[*columns - 1], loops[*columns]);
+  }
   return loops;
 }
 

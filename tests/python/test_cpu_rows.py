@@ -56,6 +56,23 @@ def test_short_rows(dtype, dynamic):
     expect_eagers(calls, dynamic)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pairs_and_triples(dynamic):
+    def rotate(x, c):
+        even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+        return torch.stack([even * c - odd, odd * c + even], -1).flatten(-2)
+
+    def leaves(*shapes):
+        return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+    calls = [
+        (rotate, *leaves((3, 50, 70), (50, 35))),
+        (torch.linalg.cross, *leaves((1000, 3), (1000, 3))),
+        (lambda x: x.repeat_interleave(4, 1).flip(1), *leaves((5, 333))),
+    ]
+    expect_eagers(calls, dynamic)
+
+
 def test_a_norm_runs_across_the_groups_of_a_pixel(tmp_path):
     lengths = last_loops(lambda x: F.group_norm(x, 8), image(1, 40, 32, 32), tmp_path)
     # Each channel's sum, then each group's, the same for squares, and the result.
