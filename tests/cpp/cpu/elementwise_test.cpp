@@ -129,6 +129,21 @@ TEST(Elementwise, IntegerArithmetic) {
   }
 }
 
+TEST(Elementwise, DivisionOfWideIntegersThatFitInNarrowOnes) {
+  for (const OpKind extension : {ExtSI, ExtUI}) {
+    expect_as_interpreted(I32, [&](Builder& b, Value x, Value y) {
+      const Value wide = b.convert(extension, x, I64);
+      Values results;
+      for (const Value divisor :
+           {b.convert(extension, y, I64), b.integer(I64, 7), b.integer(I64, -3)}) {
+        for (const OpKind kind : {DivSI, DivUI, RemSI, RemUI})
+          results.push_back(b.apply(kind, {wide, divisor}));
+      }
+      return results;
+    });
+  }
+}
+
 TEST(Elementwise, FloatArithmetic) {
   for (const Scalar type : {F16, BF16, F32, F64}) {
     expect_as_interpreted(type, [&](Builder& b, Value x, Value y) {
