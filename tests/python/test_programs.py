@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilefuse
 
@@ -279,6 +280,26 @@ def test_a_scale_that_leaves_a_short_axis_as_long_as_it_was(mode, scales, dynami
         x = torch.randn(2, 3, *[length] * len(scales), device=device, requires_grad=True)
         assert_close(fast(x), fn(x))
     assert_close(with_gradients(fast, x), with_gradients(fn, x))
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        torch.autograd.graph.save_on_cpu,
+        torch.inference_mode,
+        lambda: FlopCounterMode(display=False),
+    ],
+    ids=["hooks", "inference", "dispatch"],
+)
+def test_a_short_axis_has_a_gradient_under_any_mode(context, device):
+    def fn(x):
+        return nn.functional.interpolate(x, scale_factor=(1.05, 1.5), mode="bilinear").sum()
+
+    x = torch.randn(2, 3, 8, 9, device=device, requires_grad=True)
+    loss = compiled(fn)(x)
+    with context():
+        got = torch.autograd.grad(loss, x)
+    assert_close(got, torch.autograd.grad(fn(x), x))
 
 
 def test_a_short_axis_leaves_the_other_dynamic_and_works_inside_torch_func(device):

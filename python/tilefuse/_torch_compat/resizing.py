@@ -6,7 +6,6 @@ kernels ignore the scale. Which do depends on the device, the layout and the siz
 
 import inspect
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -32,9 +31,10 @@ def _resize(x: torch.Tensor, mode: str, scales: list[float]) -> torch.Tensor:
 def _resize_backward(
     grad: torch.Tensor, mode: str, shape: list[int], scales: list[float]
 ) -> torch.Tensor:
-    resize = partial(F.interpolate, scale_factor=scales, mode=mode)
-    result: torch.Tensor = torch.func.vjp(resize, grad.new_zeros(shape))[1](grad)[0]
-    return result.contiguous()
+    with torch.inference_mode(False):  # It also undoes the dispatcher's exclusion of autograd.
+        x = grad.new_zeros(shape, requires_grad=True)
+        resized = F.interpolate(x, scale_factor=scales, mode=mode)
+        return torch.autograd.grad(resized, x, grad)[0].contiguous()
 
 
 def _remember(ctx: Any, inputs: Any, output: torch.Tensor) -> None:
