@@ -163,6 +163,16 @@ void choose_blocks(Blocking& blocking, int threads) {
   blocking.right.block = sym::max(sym::select(is_small, fewer_columns, columns), 1);
 }
 
+/// The library sums each plane of a volume's patch by itself, which rounds less if those are short.
+int64_t longest_sum_of(const fusion::Factor& factor) {
+  constexpr int64_t kFewestTerms = 32;
+  constexpr int64_t kMostTerms = 128;
+  const auto& patches = factor.patches;
+  if (!patches || patches->deep.taps == 1) return 0;
+  const int64_t plane = likely(patches->channels * patches->down.taps * patches->across.taps);
+  return plane > kMostTerms ? 0 : std::max(plane, kFewestTerms);
+}
+
 }  // namespace
 
 Units choose_units(const Expr& rows, const Expr& columns, DType dtype, const Processor& processor) {
@@ -174,7 +184,11 @@ Tactics Blocking::tactics() const {
   const auto likely_part = [](const Side& side) {
     return std::min(side.block.hint(), side.length().hint());
   };
-  return {{left.unit, right.unit}, likely_part(left), likely_part(right), streams_left};
+  return {{left.unit, right.unit},
+          likely_part(left),
+          likely_part(right),
+          streams_left,
+          longest_sum_of(left.factor)};
 }
 
 Blocking choose_blocking(const fusion::Contraction& product, const Processor& processor) {

@@ -136,7 +136,8 @@ def test_gradients_of_values_that_a_nan_cannot_see():
     def fn(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    given, q, k, v = (heads(1, 1, 8, 4) for _ in range(4))
+    # With fewer keys than one of its vectors holds, eager loses the NaN in the forward pass.
+    given, q, k, v = (heads(1, 1, 40, 4) for _ in range(4))
     q[0, 0, 2, 1] = torch.nan
     got, expected = (gradients_of(f)(given, q, k, v) for f in (compile_with(fn), fn))
     torch.testing.assert_close(got, expected, equal_nan=True)
