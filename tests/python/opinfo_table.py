@@ -53,25 +53,7 @@ Results, gradients and changes to inputs must match eager:
   sums that cancel, add 8 ulps of the largest operand or result (float32 ulps for narrower types).
 - For random and uninitialized results, marked `*`, only shapes and dtypes are compared.
 
-## Differences from eager
-
-- Random ops follow `torch.manual_seed`, but draw other bits than eager's.
-- On a GPU, sums that are scattered use atomics, so their last bits vary. Under
-  `torch.use_deterministic_algorithms(True)` they fall back. On a CPU they are always made in order.
-- A sum of nothing but `-0.0` is `-0.0`. A variance overflows for values near the type's largest.
-- Some results are numbers where eager's are NaN: `i0` and `i1` of infinity, a remainder by a
-  denormal, layer norm beyond about 1e20, and causal attention with a negative scale.
-- `hardtanh` passes a gradient on at NaN, where eager gives 0.
-- With a size from data that turns out to be 1, `squeeze()` keeps the axis, as PyTorch traced it.
-- PyTorch refuses to trace a write through `unfold`.
-- `interpolate` with `nearest` finds its source in float32, so in float64 a position on a boundary
-  may take its neighbour. Where a scale such as 1.1 leaves a short axis at its length, or 2.1 at
-  twice that, eager's own kernel runs as a `library` step. In a package or inside `torch.func`, the
-  scale is followed.
-- In inference, `nn.TransformerEncoder` gives values at padded positions, where eager's nested
-  tensors give zeros.
-- PyTorch traces two writes wrongly: `fill_` and the like through an `expand`, and a `_foreach_*` op
-  in place on a tensor that its lists hold twice.
+A few results [differ from eager's](differences.md).
 
 ## Table
 
