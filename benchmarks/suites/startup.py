@@ -7,13 +7,13 @@ every back end shares. `cached_*` is the whole call in a second process, beside 
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,16 +29,19 @@ DEPTHS = {f"{layers} layers": layers for layers in (3, 30)}
 Figures = dict[str, Any]
 
 
+def most_bytes_held() -> int:
+    """`getrusage` would start from what the parent process held."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def measure(call: Callable[[], object]) -> Figures:
     """Its time, and how far it raises the most memory that the process has held."""
-    held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    held = most_bytes_held()
     start = time.perf_counter()
     call()
     seconds = time.perf_counter() - start
-    return {
-        "seconds": seconds,
-        "bytes": 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - held),
-    }
+    return {"seconds": seconds, "bytes": most_bytes_held() - held}
 
 
 def first_call(workload_name: str, contender: str, device: str) -> Figures:
