@@ -1,5 +1,6 @@
 // Compiles a graph for a package, and writes the package.
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -64,7 +65,7 @@ package::Manifest manifest_of(nb::handle interface) {
 }
 
 cpu::Target target_of(const std::string& instruction_set) {
-  if (instruction_set == "sse2") return {cpu::Target::avx2().triple, "x86-64", "+sse2"};
+  if (instruction_set == "sse2") return cpu::Target::sse2();
   if (instruction_set == "avx2") return cpu::Target::avx2();
   if (instruction_set == "avx512") return cpu::Target::avx512();
   TF_CHECK(instruction_set == "neon", instruction_set);
@@ -226,6 +227,7 @@ void bind_export(nb::module_& module) {
       .def("tune", &Draft::tune, "Runs it once. It empties the list of inputs.")
       .def("write", &Draft::write);
   module.attr("version") = TILEFUSE_VERSION;
+  module.def("instruction_sets", [] { return package::kInstructionSets; });
   module.def("best_instruction_set", &package::best_instruction_set);
   module.def("has_instruction_set", &package::has_instruction_set);
   module.def("runs_gpu_code", &package::runs_gpu_code);

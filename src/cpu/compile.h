@@ -17,6 +17,7 @@ struct Target {
 
   static Target host();
   /// Any Linux machine with that instruction set.
+  static Target sse2();
   static Target avx2();
   static Target avx512();
   static Target neon();

@@ -2,6 +2,8 @@
 
 namespace tilefuse::cpu {
 
+Target Target::sse2() { return {"x86_64-unknown-linux-gnu", "x86-64", "+sse2"}; }
+
 Target Target::avx2() { return {"x86_64-unknown-linux-gnu", "x86-64-v3", "+avx,+avx2,+f16c,+fma"}; }
 
 Target Target::avx512() {

@@ -1,5 +1,7 @@
 #include "package/processor.h"
 
+#include <algorithm>
+
 #include "runtime/cuda/device.h"
 
 namespace tilefuse::package {
@@ -15,10 +17,7 @@ bool has_instruction_set(std::string_view name) {
 }
 
 std::string best_instruction_set() {
-  for (const char* name : {"avx512", "avx2", "sse2"}) {
-    if (has_instruction_set(name)) return name;
-  }
-  return "neon";
+  return *std::find_if(kInstructionSets.rbegin(), kInstructionSets.rend(), has_instruction_set);
 }
 
 int gpu_architecture(int index) {

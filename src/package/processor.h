@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
 namespace tilefuse::package {
 
-/// Whether this machine runs code for "sse2", "avx2", "avx512" or "neon".
+/// What a package can be made for. Of those that one machine runs, the best comes last.
+inline constexpr std::array kInstructionSets{"sse2", "avx2", "avx512", "neon"};
+
+/// Whether this machine runs code for one of them.
 bool has_instruction_set(std::string_view name);
 /// The best of those that it has.
 std::string best_instruction_set();

@@ -22,8 +22,6 @@ from tilefuse._torch_compat.export_tracing import Input
 from tilefuse._torch_compat.gpus import architecture_of
 from tilefuse._torch_compat.storages import copy_of, memory_of
 
-_INSTRUCTION_SETS = ("sse2", "avx2", "avx512", "neon")
-
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -46,8 +44,8 @@ def _settings(options: Mapping[str, Any] | None) -> Settings:
         raise ValueError(
             f"export has no option {unknown[0]!r}; its options are cpu, gpu, threads, kernel_fusion"
         )
-    if cpu not in _INSTRUCTION_SETS:
-        listed = ", ".join(_INSTRUCTION_SETS)
+    if cpu not in _core.instruction_sets():
+        listed = ", ".join(_core.instruction_sets())
         raise ValueError(f"the option 'cpu' must be one of {listed}, not {cpu!r}")
     if gpu is not None and not re.fullmatch(r"sm_[1-9]\d\d?", str(gpu)):
         raise ValueError(f"the option 'gpu' must be an architecture such as 'sm_90', not {gpu!r}")
