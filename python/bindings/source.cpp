@@ -94,6 +94,7 @@ void bind_expressions(nb::module_& module) {
                     return sym::apply(*fn, a, b);
                   })
       .def("less_equal", &sym::less_equal)
+      .def("has_not_wrapped", &sym::has_not_wrapped)
       .def("__getstate__", &state_of)
       .def("__setstate__",
            [](Expr& expr, const nb::tuple& state) { new (&expr) Expr(expr_from(state)); })

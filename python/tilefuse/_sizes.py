@@ -223,10 +223,7 @@ class Sizes:
             return _call("iszero", is_zero), f"ZeroDivisionError: division by zero in {expression}"
         if _is_real(expression) or not (name in _GROWING or name in _OF_ONE_REAL):
             return None
-        # A result that has wrapped is off by 2**64 or more, and an estimate by far less.
-        negated = _call("real_mul", _call("real", exact), Expr.real(-1.0))
-        error = _call("real_add", self._estimate(expression), negated)
-        fits = _call("real_less", _call("real_mul", error, error), Expr.real(2.0**124))
+        fits = exact.has_not_wrapped(self._estimate(expression))
         return fits, f"OverflowError: the dynamic integer {expression} does not fit in 64 bits"
 
     def _estimate(self, expression: sympy.Basic) -> Expr:

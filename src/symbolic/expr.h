@@ -117,6 +117,8 @@ inline Expr select(const Expr& condition, const Expr& a, const Expr& b) {
 
 /// A double, for the Real functions.
 inline Expr real(double value) { return real_bits(value); }
+/// Whether an integer is free of overflow, given an estimate of it that was computed in doubles.
+Expr has_not_wrapped(const Expr& integer, const Expr& estimate);
 
 std::ostream& operator<<(std::ostream& out, const Expr& expr);
 

@@ -206,4 +206,11 @@ Expr apply(Fn fn, const Expr& a, const Expr& b) {
   }
 }
 
+Expr has_not_wrapped(const Expr& integer, const Expr& estimate) {
+  // A result that has wrapped is off by 2^64 or more, and an estimate by far less than 2^62.
+  const Expr negated = apply(Fn::RealMul, apply(Fn::ToReal, integer), real(-1.0));
+  const Expr error = apply(Fn::RealAdd, estimate, negated);
+  return apply(Fn::RealLess, apply(Fn::RealMul, error, error), real(0x1p124));
+}
+
 }  // namespace tilefuse::sym

@@ -34,6 +34,19 @@ TEST(Expr, LowDigitsDropOutOfComparisons) {
   EXPECT_EQ(less(i[0] * 32 + i[1], 32), less(i[0], 1));
 }
 
+TEST(Expr, AnEstimateTellsWhetherAProductHasWrapped) {
+  const auto square_fits = [](int64_t value) {
+    const Expr n = Expr::symbol(0, {}, value);
+    const Expr wide = apply(Fn::ToReal, n);
+    return has_not_wrapped(n * n, apply(Fn::RealMul, wide, wide)).hint();
+  };
+  constexpr int64_t kLargestRoot = 3'037'000'499;
+  EXPECT_EQ(square_fits(0), 1);
+  EXPECT_EQ(square_fits(-kLargestRoot), 1);
+  EXPECT_EQ(square_fits(kLargestRoot + 1), 0);
+  EXPECT_EQ(square_fits(int64_t{1} << 32), 0);  // It wraps to 0.
+}
+
 TEST(Expr, ExtremeConstantsDoNotWrap) {
   EXPECT_EQ(min(kM, Range{}.hi), min(Range{}.hi, kM));
   EXPECT_EQ(min(kM, Range{}.hi).hint(), kM.hint());
