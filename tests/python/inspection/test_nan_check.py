@@ -17,7 +17,7 @@ import tilefuse
 from benchmarks import gpu_style_kernels
 from tilefuse import _options
 from tilefuse._backend import compile_aten
-from tilefuse._torch_compat import tracing
+from tilefuse._torch_compat import launches, tracing
 from tilefuse._triton_compat import cubin
 
 NAN, INF = math.nan, math.inf
@@ -32,9 +32,10 @@ def scheduled(fn, dynamic=False, options=None, **settings):
     resolved = _options.resolve({"nan_check": True, **(options or {})})
 
     def backend(module, inputs):
-        return tracing.trace_to_aten(
-            module, inputs, lambda aten: compile_aten(aten, resolved, **settings)
-        )
+        with launches.tracing():
+            return tracing.trace_to_aten(
+                module, inputs, lambda aten: compile_aten(aten, resolved, **settings)
+            )
 
     torch.compiler.reset()
     return torch.compile(fn, backend=backend, dynamic=dynamic)
@@ -661,6 +662,8 @@ def test_triton_compiles_the_checks(tmp_path):
         compiled(torch.rand(33, 70), torch.rand(70, 50))
     texts = [path.read_text() for path in tmp_path.glob("*/*-kernel-*.txt")]
     assert sum("tt.atomic_rmw" in text for text in texts) >= 5
+    (users,) = tmp_path.glob("*/*-kernel-root_kernel.txt")
+    assert "tt.atomic_rmw" in users.read_text()
     requests = [cubin.Request(text, architecture=90) for text in texts]
     assert all(code.cubin for code in cubin.compile_all(requests))
 
