@@ -1,7 +1,7 @@
 """Draws whole programs from a seed and compares Tilefuse with eager on them.
 
     python tests/python/program_fuzzer.py FIRST COUNT [--device cuda] [--gpu-schedules] [--quick]
-        [--gradients] [--rearranged]
+        [--gradients] [--rearranged | --layered]
 
 Inputs are small integers, so most values are exact in every dtype and must be equal. Ops that jump
 (comparisons, casts to integers, argmax) are only given such values. Some programs are called again
@@ -11,6 +11,7 @@ that are apart.
 Most of the time goes to Dynamo and AOTAutograd. `--quick` traces without them, except for the
 programs whose inputs overlap. `--gradients` compares the backward pass too.
 `--rearranged` draws padding, windows and the like on axes of a few elements, where guards matter.
+`--layered` draws matmuls, convolutions, attention, and reads and writes at computed places.
 """
 
 import argparse
@@ -22,7 +23,19 @@ import warnings
 from functools import partial
 
 import torch
-from program_lines import EXACT, JUMPING, MOVING, MUTATIONS, NARROWING, SMOOTH, VIEWS
+from program_lines import (
+    CONTRACTING,
+    EXACT,
+    JUMPING,
+    MOVING,
+    MUTATIONS,
+    NARROWING,
+    NORMALIZING,
+    SCATTERED_WRITES,
+    SCATTERING,
+    SMOOTH,
+    VIEWS,
+)
 from quick_tracing import compile_quickly, run_by_pytorch
 
 from tilefuse import _options
@@ -35,7 +48,23 @@ LENGTHS = [1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 67]
 LONG_LENGTHS = [300, 1025, 4096, 9001, 70001]
 MOST_ELEMENTS = 300_000
 ONE_THREADS_ELEMENTS = 32_768
-NAMESPACE = {"torch": torch, "F": torch.nn.functional, "aten": torch.ops.aten}
+# The kinds of line that write in place, that round, and that need exact values.
+WRITING, ROUNDING = (MUTATIONS, SCATTERED_WRITES), (SMOOTH, NORMALIZING)
+EXACTING = (JUMPING, *WRITING)
+
+
+def elements(x, *shape):
+    """Those of `x`, over and over."""
+    return x.flatten()[torch.arange(math.prod(shape), device=x.device) % x.numel()].view(shape)
+
+
+NAMESPACE = {
+    "torch": torch,
+    "F": torch.nn.functional,
+    "aten": torch.ops.aten,
+    "signs": lambda x, *shape: elements(x, *shape).clamp(-1, 1),
+    "places": lambda x, length, *shape: elements(x, *shape).long() % length,
+}
 
 
 def storage(tensor):
@@ -60,7 +89,7 @@ def overlapping(tensors, shift):
 class Program:
     input_types = (*FLOATS, *INTEGERS[:3])
     float_types = FLOATS
-    lengths, long_share = LENGTHS, 0.2
+    lengths, long_share, ranks = LENGTHS, 0.2, (1, 3)
     kinds, weights = (EXACT, VIEWS, JUMPING, SMOOTH, MUTATIONS), (8, 6, 3, 2, 2)
     # Lines with these words are given only exact values, as those that jump are.
     kinks = ()
@@ -69,7 +98,7 @@ class Program:
         self.seed, self.device = seed, device
         self.random = draw = random.Random(seed)
         self.dynamic = draw.random() < 0.125
-        self.shape = draw.choices(self.lengths, k=draw.randint(1, 3))
+        self.shape = draw.choices(self.lengths, k=draw.randint(*self.ranks))
         if draw.random() < self.long_share:
             self.shape = [*self.shape[:2], draw.choice(LONG_LENGTHS)]
             while math.prod(self.shape) > MOST_ELEMENTS:
@@ -121,8 +150,8 @@ class Program:
         x, y, template = self.values[a], self.values[b], draw.choice(kind)
         exact = not self.inexact & {storage(x), storage(y if "{b}" in template else x)}
         narrowing = "{float}" in template or min(x.element_size(), y.element_size()) < 4
-        kinked = any(word in template for word in self.kinks)
-        if not exact and (kind in (JUMPING, MUTATIONS) or narrowing or kinked):
+        kinked = any(word in template for word in (*self.kinks, "places"))
+        if not exact and (kind in EXACTING or narrowing or kinked):
             return
         if x.numel() * y.numel() > MOST_ELEMENTS and x.shape != y.shape and "{b}" in template:
             return
@@ -132,7 +161,7 @@ class Program:
             return
         if ".sum(" in template and x.element_size() == 2 and x.numel() > ONE_THREADS_ELEMENTS:
             return  # Eager rounds each thread's share to the narrow type.
-        if kind is MUTATIONS and overlaps_itself(x):
+        if kind in WRITING and overlaps_itself(x):
             return
         if "unflatten" in template and x.dim() == 0:
             return  # Eager reads a size that is not there, and may then take all memory.
@@ -141,20 +170,20 @@ class Program:
         types = {"float": draw.choice(self.float_types), "integer": draw.choice(INTEGERS)}
         line = template.format(a=a, b=b, d=d, e=e, k=draw.randint(-1, 2), **types)
         name = f"t{len(self.lines)}"
-        line = line if kind is MUTATIONS else f"{name} = {line}"
+        line = line if kind in WRITING else f"{name} = {line}"
         scope = dict(self.values)
         try:
             exec(line, dict(NAMESPACE), scope)
         except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
             return
-        if kind is not MUTATIONS:
+        if kind not in WRITING:
             result = scope[name]
             if result.numel() > MOST_ELEMENTS or result.dim() > 5:
                 return
             # Past this, sums round in an order that eager does not define.
             if result.is_floating_point() and result.numel() and result.abs().max() > 200:
                 return
-            if kind is SMOOTH or not exact:
+            if kind in ROUNDING or not exact:
                 self.inexact.add(storage(result))
             self.values[name] = result
         self.lines.append(line)
@@ -253,6 +282,21 @@ class RearrangedAndDifferentiated(Rearranged, Differentiated):
     pass
 
 
+class Layered(Program):
+    input_types = float_types = (torch.float32,)
+    lengths, long_share, ranks = (1, 2, 2, 3, 4, 4, 8, 17), 0, (2, 4)
+    kinds = CONTRACTING, NORMALIZING, SCATTERING, SCATTERED_WRITES, MOVING, VIEWS, EXACT, MUTATIONS
+    weights = 12, 3, 6, 2, 3, 5, 6, 1
+
+    def compare(self, backend, calls, quick):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            super().compare(backend, calls, quick)
+
+
+class LayeredAndDifferentiated(Layered, Differentiated):
+    kinks = (*Differentiated.kinks, "signs")
+
+
 def sharing(tensors):
     return [[storage(a) == storage(b) for b in tensors if b.numel()] for a in tensors if a.numel()]
 
@@ -300,12 +344,16 @@ def main():
     ways = parser.add_mutually_exclusive_group()
     ways.add_argument("--quick", action="store_true")
     ways.add_argument("--gradients", action="store_true")
-    parser.add_argument("--rearranged", action="store_true")
+    families = parser.add_mutually_exclusive_group()
+    families.add_argument("--rearranged", action="store_true")
+    families.add_argument("--layered", action="store_true")
     args = parser.parse_args()
     backend = with_gpu_schedules if args.gpu_schedules else "tilefuse"
     kind = Differentiated if args.gradients else Program
     if args.rearranged:
         kind = RearrangedAndDifferentiated if args.gradients else Rearranged
+    if args.layered:
+        kind = LayeredAndDifferentiated if args.gradients else Layered
     gc.freeze()  # Collections would walk all of PyTorch again and again.
     counts = {"agree": 0, "wrong": 0, "wrong without Tilefuse too": 0}
     for seed in range(args.first, args.first + args.count):

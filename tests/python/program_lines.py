@@ -76,3 +76,62 @@ NARROWING = [
     *["{a}.narrow({d}, 0, 1)", "{a}.narrow({d}, -1, 1)", "{a}.narrow({d}, 1, 2)", "{a}[:1]"],
     *["{a}.squeeze()", "{a}.sum({d}, keepdim=True).expand_as({a})", "{a}.reshape(2, -1)"],
 ]
+# These are library calls, or kernels of their own, that passes merge, turn and fuse into.
+CONTRACTING = [
+    "F.linear({a}, signs({b}, 3, {a}.shape[-1]), signs({a}, 3))",
+    "{a} @ {b}",
+    "{a}.mT @ {a}",
+    "F.linear({a}, signs({b}, {a}.shape[-1], {a}.shape[-1]))",
+    "{a} @ signs({b}, {a}.shape[-1])",
+    "F.linear({a}, signs({a}, 4, {a}.shape[-1])) * F.linear({a}, signs({b}, 4, {a}.shape[-1]))",
+    "torch.addmm({b}, {a}, {a}.mT, beta={k}, alpha=2)",
+    "torch.baddbmm({a}, {b}, {b}.mT, beta={k})",
+    "torch.tensordot({a}, {b}, ([{d}], [{e}]))",
+    "torch.einsum('...ij,...jk->...ki', {a}, {b})",
+    "F.conv1d({a}, signs({b}, 4, {a}.shape[-2], 2), signs({a}, 4), padding=1, dilation=2)",
+    "F.conv1d({a}, signs({b}, {a}.shape[-2], 1, 3), padding=2, groups={a}.shape[-2])",
+    "F.conv2d({a}, signs({b}, 2, {a}.shape[-3], 3, 3), signs({b}, 2), padding=1)",
+    "F.conv2d({a}, signs({b}, {a}.shape[-3], {a}.shape[-3], 1, 1), signs({a}, {a}.shape[-3]))",
+    "F.conv2d({a}, signs({b}, 4, {a}.shape[-3] // 2, 2, 1), None, 2, ({k}, 1), groups=2)",
+    "F.conv_transpose2d({a}, signs({b}, {a}.shape[-3], 2, 2, 2), signs({a}, 2), stride=2)",
+    "{a} + signs({b}, {a}.shape[-3], 1, 1)",
+    "{a} * signs({b}, {a}.shape[-1])",
+    "{a}[None]",
+    "{a}.contiguous(memory_format=torch.channels_last)",
+]
+NORMALIZING = [
+    "F.scaled_dot_product_attention({a}, {b}, {b}.flip({d}), is_causal={k} > 0)",
+    "F.scaled_dot_product_attention({a}, {b}, {b}, signs({a}, {b}.shape[-2]))",
+    "F.scaled_dot_product_attention({a}, {b}[:, :1], {b}[:, -1:], enable_gqa=True)",
+    "F.batch_norm({a}, signs({b}, {a}.shape[1]).detach(), {a}.new_ones({a}.shape[1]))",
+    "({a} @ {b}.mT / 4).softmax(-1) @ {b}",
+    "F.adaptive_avg_pool2d({a}, (2, 3))",
+    "F.cross_entropy({a}, places({a}, {a}.shape[1], {a}.shape[0]), reduction='none')",
+]
+# These read or write at places that come from data.
+SCATTERING = [
+    "{a}.index_add({d}, places({b}, {a}.shape[{d}], {b}.shape[{d}]), {b}, alpha={k})",
+    "{a}.index_fill({d}, places({b}, {a}.shape[{d}], 2), {k})",
+    "{a}.index_copy({d}, places({b}, {a}.shape[{d}], 1), {b}.narrow({d}, -1, 1))",
+    "{a}.index_put((places({b}, {a}.shape[0], 3),), {b}[0], accumulate=True)",
+    "{a}.scatter({d}, places({b}, {a}.shape[{d}], *{b}.shape), {k})",
+    "{a}.scatter_reduce({d}, places({b}, {a}.shape[{d}], *{b}.shape), {b}, 'amax')",
+    "torch.zeros_like({a}).scatter_add({d}, places({b}, {a}.shape[{d}], *{b}.shape), {b}) + {a}",
+    "F.embedding(places({b}, {a}.shape[0], 2, 3), {a}, padding_idx={k})",
+    "F.embedding_bag(places({b}, {a}.shape[0], 3, 2), {a}, mode='sum')",
+    "{a}[places({b}, {a}.shape[0], 2, 1), ..., places({a}, {a}.shape[-1], 3)]",
+    "{a}.take_along_dim(places({b}, {a}.shape[{d}], *{a}.shape), {d})",
+    "{a}.take(places({b}, {a}.numel(), 2, 2))",
+    "F.one_hot(places({a}, 3, *{a}.shape), 3).float()",
+    "{a}.masked_scatter({a} > 0, signs({b}, {a}.numel()))",
+    "{a}.cummax({d})[0]",
+]
+SCATTERED_WRITES = [
+    "{a}.index_add_({d}, places({b}, {a}.shape[{d}], {b}.shape[{d}]), {b}.clone())",
+    "{a}.index_copy_({d}, places({b}, {a}.shape[{d}], 1), {b}.narrow({d}, 0, 1).clone())",
+    "{a}.scatter_({d}, places({b}, {a}.shape[{d}], *{b}.shape), 2)",
+    "{a}[..., places({b}, {a}.shape[-1], 1)] += 1",
+    "{a}.masked_fill_({b} > 0, {k})",
+    "{a}.addmm_({a}.clone(), signs({b}, {a}.shape[-1], {a}.shape[-1]))",
+    "{a}.relu_()",
+]

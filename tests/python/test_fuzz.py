@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from program_fuzzer import Differentiated, Program, Rearranged, check, with_gpu_schedules
+from program_fuzzer import Differentiated, Layered, Program, Rearranged, check, with_gpu_schedules
 
 from tilefuse._triton_compat.cubin import Request, compile_all
 
@@ -21,6 +21,10 @@ def test_programs_traced_without_dynamo_agree_with_eager(device):
 
 def test_rearranged_small_tensors_agree_with_eager(device):
     assert sum(check(seed, device, quick=True, kind=Rearranged) for seed in range(200)) >= 196
+
+
+def test_layers_and_scatters_agree_with_eager(device):
+    assert sum(check(seed, device, quick=True, kind=Layered) for seed in range(100)) >= 98
 
 
 def test_gradients_agree_with_eager(device):
