@@ -29,6 +29,7 @@ from tilefuse._torch_compat import (
 from tilefuse._torch_compat.function_views import hide_bases_from_autograd
 from tilefuse._torch_compat.resizing import keep_eagers_shortcuts
 from tilefuse._torch_compat.row_masks import simplify_row_masks
+from tilefuse._torch_compat.settings import cpu_precision
 from tilefuse._triton_compat import cubin
 
 # Dynamo imports this module when it looks the back end up, before it traces anything for it.
@@ -125,6 +126,8 @@ def compile_imported(
         "threads": torch.get_num_threads(),
         "gpu_schedules": gpu_schedules,
         "own_matmuls": own_matmuls,
+        "matmul_precision": cpu_precision("matmul"),
+        "convolution_precision": cpu_precision("conv"),
         # Folded weights are no inputs that the user would know.
         "frozen": imported.weights if options.freeze and not options.nan_check else None,
         "trains": imported.weights is None,

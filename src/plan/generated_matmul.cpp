@@ -17,20 +17,40 @@ constexpr int64_t kMemoryBoundSide = 4;
 // Patches beyond this are no longer in any cache when they are read.
 constexpr int64_t kMostPatchBytes = int64_t{8} << 20;
 
-// PyTorch's BLAS is MKL on x86, which is tuned for Intel's processors only.
-bool beats_library(const cpu::Target& target) { return target.is_amd() && target.has("avx2"); }
+// Our kernels' speed is known only with AVX2 or more.
+bool has_fast_kernels(const Options& options) { return options.cpu_target.has("avx2"); }
+
+// Where it may round float32, the library uses AMX, and outruns any kernel of vectors.
+bool library_uses_amx(DType dtype, Float32Math math, const cpu::Target& target) {
+  return dtype == DType::F32 && math != Float32Math::Exact &&
+         target.has(math == Float32Math::Bf16 ? "amx-bf16" : "amx-fp16");
+}
+
+bool matches_library(DType dtype, Float32Math math, const Options& options) {
+  return has_fast_kernels(options) && !library_uses_amx(dtype, math, options.cpu_target);
+}
+
+bool matches_library(const fusion::Contraction& product, const Options& options) {
+  return matches_library(product.result.layout.dtype,
+                         product.is_convolution ? options.convolution_math : options.matmul_math,
+                         options);
+}
 
 schedule::Processor processor_of(const Options& options) {
   const cpu::Target& target = options.cpu_target;
   return {target.vector_bytes(), target.vector_registers(), options.threads};
 }
 
-/// `wins_anyway` is for a kernel that may run where ours are not known to be the faster ones.
-bool can_generate(const graph::Graph& graph, const graph::View& result, const Options& options,
-                  bool wins_anyway = false) {
-  return options.own_matmuls.value_or(beats_library(options.cpu_target) || wins_anyway) &&
+bool generates(const graph::Graph& graph, const graph::View& result, const Options& options,
+               bool is_worthwhile) {
+  return options.own_matmuls.value_or(is_worthwhile) &&
          !options.schedules_for_gpu(graph.tensors[result.tensor].device) &&
          (result.layout.dtype == DType::F32 || result.layout.dtype == DType::F64);
+}
+
+bool generates_for_cpu(const graph::Graph& graph, const fusion::Attention& attention,
+                       const Options& options) {
+  return generates(graph, attention.result, options, has_fast_kernels(options));
 }
 
 // On a GPU, the library's attention is the better one wherever there is a library.
@@ -87,35 +107,36 @@ void add_launch(ProgramBuilder& builder, schedule::Kernel kernel, const sym::Exp
 
 bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& product,
                       const Options& options) {
-  // The library packs weights again in every call.
-  const bool is_prepared =
-      options.frozen && options.cpu_target.has("avx2") && !product.columns.patches;
   const bool is_raced = !product.is_convolution && may_time(options);
-  return can_generate(graph, product.result, options, is_prepared || is_raced) &&
-         options.own_matmuls.value_or(!has_many_small_images(product)) &&
+  const bool is_fast = matches_library(product, options) && !has_many_small_images(product);
+  return generates(graph, product.result, options, is_fast || is_raced) &&
          !product.rows.view.layout.is_empty() && !product.columns.view.layout.is_empty() &&
          schedule::likely_patch_bytes(product, processor_of(options)) <= kMostPatchBytes;
 }
 
 bool generates_if_channels_last(const graph::Graph& graph, const graph::Node& convolution,
                                 const Options& options) {
-  return convolution.result().layout.rank() == 5 && fusion::is_dense_convolution(convolution) &&
+  const graph::View& result = convolution.result();
+  return result.layout.rank() == 5 && fusion::is_dense_convolution(convolution) &&
          !fusion::contraction_of(convolution) &&
-         can_generate(graph, convolution.result(), options) &&
-         options.own_matmuls.value_or(library_is_slow_for_volume(convolution));
+         generates(graph, result, options,
+                   matches_library(result.layout.dtype, options.convolution_math, options) &&
+                       library_is_slow_for_volume(convolution));
 }
 
 bool races_library(const graph::Node& node, const Options& options) {
   const auto product = fusion::contraction_of(node);
+  // PyTorch's BLAS is MKL on x86, which is tuned for Intel's processors only.
+  const bool ours_wins = options.cpu_target.is_amd() && has_fast_kernels(options);
   return product && !product->is_convolution && product->columns.panel == 0 && may_time(options) &&
-         !options.own_matmuls && (options.benchmark_fusion || !beats_library(options.cpu_target));
+         !options.own_matmuls && (options.benchmark_fusion || !ours_wins);
 }
 
 int64_t panel_width(const fusion::Contraction& product, const Options& options) {
   // One row reads any layout at the speed of memory, so a copy would only take up space.
   if (product.rows.view.layout.sizes[1] == 1) return 0;
-  // Packed weights would rule the library out, and our speed is known only with AVX2 or more.
-  if (!options.own_matmuls.value_or(options.cpu_target.has("avx2"))) return 0;
+  // Packed weights would rule the library out.
+  if (!options.own_matmuls.value_or(matches_library(product, options))) return 0;
   return schedule::panel_width(product, processor_of(options));
 }
 
@@ -133,7 +154,7 @@ bool add_generated_attention(ProgramBuilder& builder,
                              const graph::Node& node, const runtime::Step& step) {
   const schedule::Processor processor = processor_of(builder.options());
   if (const auto backward = fusion::attention_backward_of(node)) {
-    if (!can_generate(builder.graph(), backward->forward.result, builder.options())) return false;
+    if (!generates_for_cpu(builder.graph(), backward->forward, builder.options())) return false;
     add_launch(builder,
                schedule::schedule_attention_backward(builder.graph(), *backward, processor),
                work_of(backward->forward, /*products=*/5), step);
@@ -149,7 +170,7 @@ bool add_generated_attention(ProgramBuilder& builder,
                          attention->result.layout.numel(), step);
     return true;
   }
-  if (!attention || !can_generate(builder.graph(), attention->result, builder.options()))
+  if (!attention || !generates_for_cpu(builder.graph(), *attention, builder.options()))
     return false;
   add_launch(builder, schedule::schedule_attention(builder.graph(), *attention, processor),
              work_of(*attention, /*products=*/2), step);
@@ -160,7 +181,7 @@ graph::CanStay runs_without_library(const Options& options) {
   if (!options.standalone) return {};
   return [&options](const graph::Graph& graph, const graph::Node& node) {
     if (const auto attention = fusion::attention_of(node)) {
-      return can_generate(graph, attention->result, options) ||
+      return generates_for_cpu(graph, *attention, options) ||
              generates_for_gpu(graph, *attention, options);
     }
     const auto product = fusion::contraction_of(node);

@@ -19,6 +19,9 @@ struct Inspection;
 /// Which values make a call raise.
 enum class NanCheck : uint8_t { Off, Nan, NanAndInfinity };
 
+/// The narrowest type in which the user lets PyTorch's CPU library multiply float32.
+enum class Float32Math : uint8_t { Exact, Tf32, Bf16 };
+
 struct Options {
   /// Whether an op that would fall back to the host is an error.
   bool strict = false;
@@ -34,6 +37,8 @@ struct Options {
   bool gpu_schedules = false;
   /// Whether CPU matmuls are generated. If it is not set, they are where that is the faster way.
   std::optional<bool> own_matmuls = {};
+  Float32Math matmul_math = Float32Math::Exact;
+  Float32Math convolution_math = Float32Math::Exact;
   /// Whether the graph is the forward or the backward pass of training.
   bool trains = false;
   /// Whether the Program is for a package, which has no PyTorch and no compiler to call.

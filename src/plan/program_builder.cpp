@@ -173,7 +173,9 @@ void ProgramBuilder::end_choice() {
       if (const auto job = launch->source->job(config, key)) code += job->text();
     }
   }
-  choice.identity += cat('-', std::hash<std::string>()(code));
+  // The library's time depends on how it may multiply.
+  choice.identity +=
+      cat('-', std::hash<std::string>()(code), '-', static_cast<int>(options().matmul_math));
 }
 
 void ProgramBuilder::add_step(runtime::Step step) {

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from own_matmuls import assert_as_accurate, compile_with, run_recorded, steps_of
 
 import tilefuse
+from tilefuse import _core
 
 LENGTHS = [1, 2, 3, 5, 8, 13, 16, 24, 37, 64, 97, 192, 200, 301, 600]
 
@@ -234,3 +235,19 @@ def test_a_matmul_is_timed_against_the_library(dynamic):
     report = tilefuse.explain(fn, *args, ours, options={"benchmark_fusion": True})
     notes = [note for step in report.steps for note in step.notes]
     assert sum("in the library" in note for note in notes) == 2
+
+
+@pytest.mark.parametrize("op", ["matmul", "conv"])
+def test_the_core_is_told_how_the_library_may_round(op, monkeypatch):
+    told = []
+
+    def compile_and_tell(*args, **settings):
+        told.append((settings["matmul_precision"], settings["convolution_precision"]))
+        return compile_(*args, **settings)
+
+    compile_ = _core.compile
+    monkeypatch.setattr(_core, "compile", compile_and_tell)
+    monkeypatch.setattr(getattr(torch.backends.mkldnn, op), "fp32_precision", "bf16")
+    a = torch.randint(-9, 9, (64, 64)).float()
+    assert torch.equal(compile_with(torch.mm, own=None)(a, a.T), a @ a.T)
+    assert [each == "bf16" for each in told[0]] == [op == "matmul", op == "conv"]

@@ -1,4 +1,4 @@
-"""PyTorch's ambient settings, as the runtime reads them on each call."""
+"""PyTorch's ambient settings, as the compiler reads them, and the runtime on each call."""
 
 from torch import _C
 from torch.autograd import profiler
@@ -32,6 +32,11 @@ def matmul_precision() -> tuple[bool, bool, int, int]:
         _REDUCTIONS[_C._get_cublas_allow_fp16_reduced_precision_reduction()],
         _REDUCTIONS[_C._get_cublas_allow_bf16_reduced_precision_reduction()],
     )
+
+
+def cpu_precision(op: str) -> str:
+    """In what oneDNN may multiply float32, for "matmul" or "conv"."""
+    return str(_C._get_fp32_precision_getter("mkldnn", op))
 
 
 def library_settings() -> int:
