@@ -30,7 +30,8 @@ bool takes_one_element_at_a_time(const Analysis& analysis, const Root& root, int
     return !combines_lanes(*root.op) ||
            (is_reverse_scan(*root.op) && coordinate_of(analysis, *root.op) == inner);
   }
-  return root.op != nullptr && !is_a(root, OpKind::Store) && !is_a(root, OpKind::Assert);
+  return root.op != nullptr && !is_a(root, OpKind::Store) && !is_a(root, OpKind::Assert) &&
+         !is_a(root, OpKind::Prefetch);
 }
 
 /// A vector holds as many lanes as a register holds floats. The body takes several at once to

@@ -84,6 +84,7 @@ class BlockPlanner {
     const bool on_tiles = !op.operands.empty() && type(op.operands[0]).is_tile();
     switch (op.kind) {
       case OpKind::Store: return on_tiles ? place_store(op) : place_alone(op);
+      case OpKind::Prefetch: return place_in_open_nest(op);
       case OpKind::Reduce:
       case OpKind::Scan: return place_combiner(op);
       case OpKind::AtomicRmw:
@@ -158,14 +159,15 @@ class BlockPlanner {
     close();
   }
 
+  void place_in_open_nest(const Op& op) {
+    keep_repeated(op.operands);
+    if (!can_join({&op})) close();
+    add_root({&op});
+    for (const Value result : op.results) open_.late.insert(result.id);
+  }
+
   void place_combiner(const Op& op) {
-    if (combines_lanes(op) && !is_reverse_scan(op)) {
-      keep_repeated(op.operands);
-      if (!can_join({&op})) close();
-      add_root({&op});
-      for (const Value result : op.results) open_.late.insert(result.id);
-      return;
-    }
+    if (combines_lanes(op) && !is_reverse_scan(op)) return place_in_open_nest(op);
     for (const Value operand : op.operands) keep(operand);
     enter(op);
     close();

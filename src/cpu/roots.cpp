@@ -6,6 +6,7 @@
 
 #include "cpu/diagnostics.h"
 #include "cpu/floats.h"
+#include "cpu/prefetch.h"
 #include "runtime/cpu_abi.h"
 #include "support/error.h"
 #include "tile/attributes.h"
@@ -86,6 +87,26 @@ class Store final : public RootEmitter {
  private:
   NestState& state_;
   const Op& op_;
+};
+
+/// Lanes that are not known to be consecutive are passed over.
+class Prefetch final : public RootEmitter {
+ public:
+  Prefetch(NestState& state, const Op& op)
+      : code_(state.context.code),
+        bytes_(element_bytes(state.context.type(op.operands[0]).pointee())) {}
+
+  void emit(const std::vector<Lanes>& inputs, const Trip& trip) override {
+    const Lanes& pointers = inputs[0];
+    if (!pointers.first || pointers.step.known() != bytes_) return;
+    for (int at = 0; at < trip.lanes * bytes_; at += Prefetcher::kLineBytes) {
+      code_.prefetch(code_.offset(pointers.first, at), Code::Cache::Second);
+    }
+  }
+
+ private:
+  Code& code_;
+  int bytes_;
 };
 
 class Assert final : public RootEmitter {
@@ -231,6 +252,7 @@ std::unique_ptr<RootEmitter> make_root_emitter(NestState& state, const Root& roo
   const Op& op = *root.op;
   switch (op.kind) {
     case OpKind::Store: return std::make_unique<Store>(state, op);
+    case OpKind::Prefetch: return std::make_unique<Prefetch>(state, op);
     case OpKind::Assert: return std::make_unique<Assert>(state, op);
     case OpKind::AtomicRmw:
     case OpKind::AtomicCas: return std::make_unique<AtomicUpdate>(state, op);

@@ -8,6 +8,7 @@
 #include "graph/builder.h"
 #include "schedule/cpu_emitter.h"
 #include "schedule/cpu_tiling.h"
+#include "schedule/lookahead.h"
 #include "schedule/scalar_ops.h"
 #include "symbolic/analysis.h"
 #include "tile/attributes.h"
@@ -24,8 +25,10 @@ using tile::Value;
 class CpuEmitter : public TileEmitter {
  public:
   CpuEmitter(const graph::Graph& graph, const fusion::Nest& nest, tile::Builder& builder,
-             std::vector<Blocked> loops)
-      : TileEmitter(graph, nest, builder), loops_(std::move(loops)) {}
+             const CpuTiling& tiling)
+      : TileEmitter(graph, nest, builder),
+        loops_(tiling.loops),
+        lookaheads_(choose_lookaheads(nest, tiling)) {}
 
   std::vector<Argument> run(std::span<const Axis> serial) {
     place_program();
@@ -40,6 +43,7 @@ class CpuEmitter : public TileEmitter {
   // Writes that may collide are made in order by one program, so a sum is always the same.
   void emit_body(std::span<const Axis> serial) {
     if (serial.empty()) {
+      if (looped_.empty()) prefetch();
       for (int i = 0; i < nest().body.size(); ++i) {
         if (!looped_.contains(i)) value(i);
       }
@@ -53,6 +57,35 @@ class CpuEmitter : public TileEmitter {
       });
       return tile::Values{};
     });
+  }
+
+  void prefetch() {
+    // The checks of indices come first, so that the prefetches share a loop with the accesses.
+    for (const Lookahead& ahead : lookaheads_) {
+      for (const int lookup : ahead.lookups) value(lookup);
+    }
+    for (const Lookahead& ahead : lookaheads_) {
+      const std::vector<TileAxis> tile = tile_;
+      const Value there = pointer_elsewhere(ahead.access, ahead.lookups, [&] { move_on(ahead); });
+      tile_ = tile;
+      b().create_effect(OpKind::Prefetch, {there});
+    }
+  }
+
+  // Near the end of the axis the tile stops short, and so stays inside the nest.
+  void move_on(const Lookahead& ahead) {
+    const Axis& axis = ahead.axis;
+    const auto later = [&](Value start, int64_t length) {
+      const Value last = index(axis.extent - length);
+      const Value next = b().apply(OpKind::AddI, {start, index(ahead.distance)});
+      // The last block may be a short one.
+      return b().apply(OpKind::MaxSI, {start, b().apply(OpKind::MinSI, {next, last})});
+    };
+    const auto tiled = std::ranges::find(tile_, axis.id, [](const auto& t) { return t.axis.id; });
+    if (tiled == tile_.end()) return bind(axis.id, later(position_of(axis.id), 1));
+    const auto loop = std::ranges::find(loops_, axis.id, [](const auto& l) { return l.axis.id; });
+    tiled->start = later(tiled->start, loop->block);
+    bind_tile();
   }
 
   // Emits all that varies along the rows, and gives the reductions their values.
@@ -95,6 +128,7 @@ class CpuEmitter : public TileEmitter {
     if (count == 1) {
       nested(at, [&] {
         bind(rows.id, first);
+        prefetch();
         for (const int i : looped_) value(i);
         for (const int i : folds) terms.push_back(value(nest().body[i].operands[0]));
       });
@@ -193,6 +227,7 @@ class CpuEmitter : public TileEmitter {
   }
 
   std::vector<Blocked> loops_;
+  std::vector<Lookahead> lookaheads_;
   std::set<int> looped_;  // The statements that a loop over rows has emitted.
 };
 
@@ -206,7 +241,7 @@ Kernel schedule_for_cpu(const graph::Graph& graph, const fusion::Nest& nest, int
   tile::Function& function = kernel.module.functions.emplace_back();
   function.name = "fused";
   tile::Builder builder(function);
-  kernel.arguments = CpuEmitter(graph, nest, builder, tiling.loops).run(tiling.serial);
+  kernel.arguments = CpuEmitter(graph, nest, builder, tiling).run(tiling.serial);
   mark_restrict(kernel);
   if (tiling.streams) {
     tile::walk(function.body, [](tile::Op& op) {

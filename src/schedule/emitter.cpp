@@ -55,6 +55,23 @@ void Emitter::nested(tile::Builder& builder, const std::function<void()>& body) 
   scope_ = std::move(outer);
 }
 
+Value Emitter::pointer_elsewhere(int access, const std::vector<int>& lookups,
+                                 const std::function<void()>& move) {
+  Scope here = std::exchange(scope_, {.builder = scope_.builder,
+                                      .values = std::vector<Value>(nest_.body.size()),
+                                      .indices = scope_.indices,
+                                      .raises = false});
+  move();
+  for (const int lookup : lookups) value(lookup);
+  const fusion::Statement& statement = nest_.body[access];
+  const auto* load = statement.as<fusion::Load>();
+  const Value there =
+      pointer(load != nullptr ? load->tensor : statement.as<fusion::Store>()->tensor,
+              statement.dtype, *offset_of(statement));
+  scope_ = std::move(here);
+  return there;
+}
+
 Value Emitter::parameter(const Argument& argument, const tile::Type& type) {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     if (arguments_[i] == argument && b().type(parameters_[i]) == type) return parameters_[i];
@@ -227,6 +244,7 @@ Value Emitter::resolve(int i, const fusion::Resolve& op) {
 
 void Emitter::require(int i, Value holds, const Expr& where, ErrorKind kind,
                       const std::string& message) {
+  if (!scope_.raises) return;
   const Value inside = in_bounds(varies_[i]);
   if (const Value matters = both(inside, truth(where))) {
     const Value idle = b().apply(OpKind::XorI, {matters, b().integer(Scalar::I1, 1)});

@@ -39,9 +39,14 @@ class Emitter {
   tile::Scalar index_type() const { return index_type_; }
 
   void bind(int index, tile::Value value) { scope_.indices[index] = value; }
+  tile::Value position_of(int index) const { return scope_.indices.at(index); }
   void define(int statement, tile::Value value) { scope_.values[statement] = value; }
   /// Runs `body` with ops going to `builder`, and then forgets the values that it made.
   void nested(tile::Builder& builder, const std::function<void()>& body);
+  /// Where a Load or a Store goes at the point of the nest that `move` binds the indices to. Its
+  /// `lookups` are made again for that point, and raise nothing.
+  tile::Value pointer_elsewhere(int access, const std::vector<int>& lookups,
+                                const std::function<void()>& move);
 
   /// From now on, the NaN checks of a scope wait for its end, and are made together.
   void hold_watches() { holds_watches_ = true; }
@@ -72,6 +77,7 @@ class Emitter {
     std::unordered_map<sym::Expr, tile::Value> data;
     std::unordered_map<sym::Expr, tile::Value> truths;
     std::vector<Stored> watches;
+    bool raises = true;
   };
 
   tile::Value parameter(const Argument& argument, const tile::Type& type);

@@ -151,6 +151,7 @@ class Tracer {
         for (const Region& region : op.regions) flow(yielded(region), op.results);
         return;
       case Call: return call(op);
+      case Prefetch: return;
       case Assert:
       case Print: effects_.is_observable = true; return;
       case Extern:

@@ -139,6 +139,7 @@ constexpr std::array kOps{
        "@pointee"),
     op(Store, "tt.store", kWrites,
        "%* ( cacheModifier = $cacheModifier ) ( evictionPolicy = $evictionPolicy ) {} : T"),
+    op(Prefetch, "tf.prefetch", kWrites, "% {} : T"),
     op(AtomicRmw, "tt.atomic_rmw", kReadsAndWrites, "$op , $sem , $scope , %* {} : F"),
     op(AtomicCas, "tt.atomic_cas", kReadsAndWrites, "$sem , $scope , %* {} : F"),
     op(AtomicLoad, "tt.atomic_load", kReadsAndWrites, "$sem , $scope , %* {} : F"),

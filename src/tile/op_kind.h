@@ -107,6 +107,7 @@ enum class OpKind : uint8_t {
   AddPtr,
   Load,         ///< (pointer [, mask [, other]]). "isVolatile", if it is.
   Store,        ///< (pointer, value [, mask])
+  Prefetch,     ///< (tile of pointers). A hint for the CPU, whose pointers may lead anywhere.
   AtomicRmw,    ///< (pointer, value [, mask]). "op", "sem" and "scope": TTIR's words, as strings.
   AtomicCas,    ///< (pointer, expected, value). "sem", "scope"
   AtomicLoad,   ///< (pointer [, mask]). "sem", "scope"

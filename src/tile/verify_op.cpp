@@ -290,6 +290,7 @@ class OpChecker {
         arity(2, 3, 0);
         mask_at(2);
         break;
+      case Prefetch: arity(1, 1, 0); return require(in_[0].is_tile(), "the operand must be a tile");
       case AtomicRmw:
         arity(2, 3, 1);
         mask_at(2);

@@ -160,6 +160,7 @@ class Frame {
                                    : ErrorKind::Runtime,
              op.attrs.text("message"));
       case Assume:
+      case Prefetch:
       case Barrier:
       case GridDependencyWait:
       case GridDependencyLaunch: return {};
