@@ -1,5 +1,6 @@
 #include "schedule/access_pattern.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -74,6 +75,18 @@ std::optional<size_t> transposed_axis(const fusion::Nest& nest) {
         return i;
       }
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<size_t> axis_sharing_lookups(const fusion::Nest& nest) {
+  const auto jumps = [&](size_t i) {
+    return std::ranges::count(jumps_along(nest, nest.axes[i]), true) > 0;
+  };
+  const auto columns = inner_parallel_axis(nest);
+  if (!columns || !jumps(*columns)) return std::nullopt;
+  for (size_t i = *columns; i-- > 0;) {
+    if (!jumps(i)) return i;
   }
   return std::nullopt;
 }

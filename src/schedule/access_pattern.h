@@ -17,4 +17,8 @@ bool reduces_across_columns(const fusion::Nest& nest);
 /// along the innermost.
 std::optional<size_t> transposed_axis(const fusion::Nest& nest);
 
+/// If looked-up indices change along the inner parallel axis, the nearest axis outside it along
+/// which they all stay the same, such as the channels of an image that is resampled.
+std::optional<size_t> axis_sharing_lookups(const fusion::Nest& nest);
+
 }  // namespace tilefuse::schedule

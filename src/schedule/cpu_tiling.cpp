@@ -94,6 +94,41 @@ bool streams_results(const fusion::Nest& nest) {
   return transposed_axis(nest) && std::ranges::all_of(nest.body, fills_lines);
 }
 
+// Finding and checking an index costs more than the load that uses it, so a tile takes in several
+// rows that have the same ones. It still leaves each thread its programs.
+void share_lookups(const fusion::Nest& nest, int threads, std::vector<Blocked>& loops) {
+  constexpr int64_t kMostRows = 32;
+  const auto shared = axis_sharing_lookups(nest);
+  // A second pass would keep the terms of all those rows.
+  if (!shared || loops[*shared].block > 1 || !is_one_pass(nest)) return;
+  int64_t programs = 1;
+  int64_t results = 1;
+  for (const Blocked& loop : loops) {
+    programs *= loop.programs().hint();
+    results *= loop.block;
+  }
+  const int64_t most =
+      std::min(programs / (kProgramsPerThread * threads), kMostRows * kTileElements / results);
+  loops[*shared].block =
+      block_for(loops[*shared].axis.extent, std::clamp<int64_t>(most, 1, kMostRows), 1);
+}
+
+// Terms that are all looked up, like a filter's taps, are no easier to load along the reduced axis.
+// Vectors of results are the fuller ones, and need no sum across their lanes.
+bool folds_few_lookups(const fusion::Nest& nest, const Axis& columns) {
+  constexpr int64_t kFewTaps = 64;
+  const Axis& taps = nest.axes.back();
+  const auto shared = axis_sharing_lookups(nest);
+  if (!shared || !taps.reduced) return false;
+  const auto runs_along_taps = [&](const fusion::Statement& statement) {
+    const Expr* offset = offset_of(statement);
+    return offset != nullptr && sym::uses_index(*offset, nest.axes[*shared].id) &&
+           sym::uses_index(*offset, taps.id);
+  };
+  return taps.extent.hint() < std::min(kFewTaps, columns.extent.hint()) && is_one_pass(nest) &&
+         std::ranges::none_of(nest.body, runs_along_taps);
+}
+
 // The axes from outermost to innermost.
 std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool streams) {
   std::vector<Blocked> loops;
@@ -102,12 +137,13 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool s
   const auto columns = inner_parallel_axis(nest);
   if (!columns) return loops;
 
-  if (reduces_across_columns(nest)) {
+  if (reduces_across_columns(nest) || folds_few_lookups(nest, nest.axes[*columns])) {
     loops[*columns].block = block_for(nest.axes[*columns].extent, kColumns, kVectorMultiple);
     std::rotate(loops.begin() + static_cast<ptrdiff_t>(*columns),
                 loops.begin() + static_cast<ptrdiff_t>(*columns) + 1, loops.end());
     // A second pass over the terms wants them in the cache.
     if (likely_points(nest) >= kLargeWork && is_one_pass(nest)) widen_columns(nest, threads, loops);
+    share_lookups(nest, threads, loops);
     return loops;
   }
   if (const auto other = transposed_axis(nest)) {
@@ -125,6 +161,7 @@ std::vector<Blocked> choose_blocks(const fusion::Nest& nest, int threads, bool s
     loops[i].block = block_for(extent, room, i + 1 == loops.size() ? kVectorMultiple : 1);
     room /= std::clamp<int64_t>(extent.hint(), 1, room);
   }
+  if (!nest.axes.back().reduced) share_lookups(nest, threads, loops);
   // A pair or a triple would leave most of a vector idle.
   constexpr int64_t kFewElements = 4;
   if (loops.size() > 1 && *columns + 1 == loops.size() &&
