@@ -174,8 +174,8 @@ void ProgramBuilder::end_choice() {
     }
   }
   // The library's time depends on how it may multiply.
-  choice.identity +=
-      cat('-', std::hash<std::string>()(code), '-', static_cast<int>(options().matmul_math));
+  code += cat(static_cast<int>(options().matmul_math));
+  choice.identity += cat('-', std::hash<std::string>()(code));
 }
 
 void ProgramBuilder::add_step(runtime::Step step) {

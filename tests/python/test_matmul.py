@@ -1,6 +1,7 @@
 """The CPU's own matmul: its values, what is fused into it, and when the library runs instead."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -238,7 +239,7 @@ def test_a_matmul_is_timed_against_the_library(dynamic):
 
 
 @pytest.mark.parametrize("op", ["matmul", "conv"])
-def test_the_core_is_told_how_the_library_may_round(op, monkeypatch):
+def test_the_core_is_told_how_the_library_may_round(op, monkeypatch, request):
     told = []
 
     def compile_and_tell(*args, **settings):
@@ -247,7 +248,10 @@ def test_the_core_is_told_how_the_library_may_round(op, monkeypatch):
 
     compile_ = _core.compile
     monkeypatch.setattr(_core, "compile", compile_and_tell)
-    monkeypatch.setattr(getattr(torch.backends.mkldnn, op), "fp32_precision", "bf16")
+    backend = getattr(torch.backends.mkldnn, op)
+    # monkeypatch cannot undo this setting.
+    request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+    backend.fp32_precision = "bf16"
     a = torch.randint(-9, 9, (64, 64)).float()
     assert torch.equal(compile_with(torch.mm, own=None)(a, a.T), a @ a.T)
     assert [each == "bf16" for each in told[0]] == [op == "matmul", op == "conv"]
