@@ -48,11 +48,17 @@ std::map<std::string, Inline> inline_functions() {
   add("acos", unary<math::acos>);
   add("atan", unary<math::atan>);
   add("atan2", [](const Vals& x) { return math::atan2(x[0], x[1]); });
+  add("hypot", [](const Vals& x) { return math::hypot(x[0], x[1]); });
   add("sinh", unary<math::sinh>);
   add("cosh", unary<math::cosh>);
   add("fmod", [](const Vals& x) { return math::fmod(x[0], x[1]); });
   add("tanh", unary<math::tanh>);
+  add("asinh", unary<math::asinh>);
+  add("acosh", unary<math::acosh>);
+  add("atanh", unary<math::atanh>);
   add("erf", unary<math::erf>);
+  add("erfc", unary<math::erfc>);
+  add("erfinv", unary<math::erfinv>);
   add("rsqrt", unary<math::rsqrt>);
   add("sqrt", intrinsic<Intrinsic::Sqrt>);
   add("fabs", intrinsic<Intrinsic::Abs>);

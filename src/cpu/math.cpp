@@ -1,55 +1,17 @@
+// The functions of math.h that are made of exponentials and logarithms, and the algebraic ones.
+
 #include "cpu/math.h"
 
-#include <initializer_list>
-#include <limits>
+#include <cmath>
 #include <numbers>
+#include <utility>
 
-#include "cpu/memory.h"
+#include "cpu/math_parts.h"
 
-namespace tilefuse::cpu {
-
-Val call_libm(const std::string& name, const Vals& operands) {
-  const Ty type = operands[0].type().element();
-  return map_lanes(operands, type, [&](const Vals& args) {
-    return args[0].code().call(type == kF32 ? name + 'f' : name, type, args);
-  });
-}
-
-// Each polynomial is a minimax fit, on the range and for the error that its comment gives, with
-// the coefficients rounded to floats one at a time from the lowest.
-namespace math {
+namespace tilefuse::cpu::math {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-constexpr int kMantissaBits = 23;
-constexpr int kExponentMask = 0x7f800000;
-constexpr int kSignMask = std::numeric_limits<int32_t>::min();
-
-/// Adding this rounds a small float to an integer, which then sits in the low bits of the sum.
-constexpr double kRounder = 0x1.8p23;
-
-/// The high part has few enough bits to be multiplied by an exponent exactly.
-constexpr double kLn2High = 0x1.62e4p-1;
-constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-
-bool is_single(Val x) { return x.type().bits == 32; }
-Val bits_of(Val x) { return bitcast(x, kI32); }
-Val from_bits(Val bits) { return bitcast(bits, kF32); }
-Val constant(Val like, double value) { return like.code().real(like.type().element(), value); }
-
-Val with_sign_of(Val magnitude, Val x) {
-  return x.code().intrinsic(Intrinsic::CopySign, {magnitude, x});
-}
-
-/// The constant term comes first.
-Val polynomial(Val x, std::initializer_list<double> coefficients) {
-  Val sum = constant(x, *std::rbegin(coefficients));
-  for (auto c = std::rbegin(coefficients) + 1; c != std::rend(coefficients); ++c) {
-    sum = mul_add(sum, x, *c);
-  }
-  return sum;
-}
 
 /// A number split as `n * log(base) + rest`. `rounded` has `n + bias` in its low bits.
 struct Reduced {
@@ -57,44 +19,65 @@ struct Reduced {
   Val rest;
 };
 
+/// The high part has few enough bits to be multiplied by an exponent exactly.
+std::pair<double, double> ln2_in_parts(Val like) {
+  if (is_single(like)) return {0x1.62e4p-1, std::numbers::ln2 - 0x1.62e4p-1};
+  return {0x1.62e42feep-1, 0x1.a39ef35793c76p-33};
+}
+
 Reduced reduce_by_ln2(Val x, int bias) {
-  const Val rounded = mul_add(x, std::numbers::log2e, kRounder + bias);
-  const Val n = rounded - (kRounder + bias);
-  return {rounded, mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x))};
+  const auto [high, low] = ln2_in_parts(x);
+  const double rounder = format_of(x).rounder() + bias;
+  const Val rounded = mul_add(x, std::numbers::log2e, rounder);
+  const Val n = rounded - rounder;
+  return {rounded, mul_add(n, -low, mul_add(n, -high, x))};
 }
 
 Reduced reduce_by_one(Val x, int bias) {
-  const Val rounded = x + (kRounder + bias);
-  return {rounded, x - (rounded - (kRounder + bias))};
+  const double rounder = format_of(x).rounder() + bias;
+  const Val rounded = x + rounder;
+  return {rounded, x - (rounded - rounder)};
 }
 
 /// (expm1(r) - r) / r^2 for |r| <= ln(2) / 2, for the relative error of expm1.
 Val expm1_curvature(Val r) {
-  return polynomial(r, {0.49999997, 0.166665465, 0.0416674353, 0.00836627185, 0.00138706958});
+  return polynomial(
+      r, {0.49999997, 0.166665465, 0.0416674353, 0.00836627185, 0.00138706958},
+      {0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326136, 0.0013888888888883748,
+       0.00019841269874820627, 2.4801587325547743e-05, 2.7557255400206422e-06, 2.75572736431103e-07,
+       2.5105217004720745e-08, 2.0914686968086876e-09});
 }
 
 /// (2^r - 1) / r for |r| <= 1/2, for the relative error.
 Val exp2m1_slope(Val r) {
   return polynomial(
-      r, {0.693147182, 0.240226492, 0.0555036739, 0.00961830746, 0.00133873895, 0.000153836547});
+      r, {0.693147182, 0.240226492, 0.0555036739, 0.00961830746, 0.00133873895, 0.000153836547},
+      {0.6931471805599453, 0.24022650695910097, 0.0555041086648216, 0.009618129107606888,
+       0.0013333558146416936, 0.0001540353044173605, 1.525273382983612e-05, 1.321544258792169e-06,
+       1.0178062445845774e-07, 7.072585949269223e-09, 4.4549605981865186e-10});
 }
 
-/// 2^n, from a bias of 127.
-Val power_of_two(Val rounded) { return from_bits(bits_of(rounded) << kMantissaBits); }
+/// 2^n, from the format's bias.
+Val power_of_two(Val rounded) {
+  return from_bits(bits_of(rounded) << format_of(rounded).mantissa_bits);
+}
 
-/// `value * 2^n`, from a bias of 254. Two factors reach the denormals and infinity with one
-/// rounding, and at n = -254 both are zero, so no processor takes a slow path for exp(-inf).
+/// `value * 2^n`, from twice the format's bias. Two factors reach the denormals and infinity with
+/// one rounding, and at the least n both are zero, so no processor takes a slow path for exp(-inf).
 Val scale_widely(Val value, Val rounded) {
-  const Val both = bits_of(rounded) << kMantissaBits;
-  const Val first = shift_right_unsigned(both, 1) & kExponentMask;
+  const Format format = format_of(value);
+  const Val both = bits_of(rounded) << format.mantissa_bits;
+  const Val first = shift_right_unsigned(both, 1) & format.exponent_mask();
   return value * from_bits(first) * from_bits(both - first);
 }
 
-constexpr double kLargestModerate = 87;
+/// The least whole number whose exponential is infinite.
+double overflow_of(Val x) { return is_single(x) ? 89 : 710; }
+double largest_moderate(Val x) { return overflow_of(x) - 2; }
 
-/// For |x| <= kLargestModerate.
+/// For |x| <= largest_moderate(x).
 Val moderate_expm1(Val x) {
-  const auto [rounded, r] = reduce_by_ln2(x, 127);
+  const auto [rounded, r] = reduce_by_ln2(x, format_of(x).bias);
   const Val scale = power_of_two(rounded);
   return mul_add(mul_add(r * r, expm1_curvature(r), r), scale, scale - 1);
 }
@@ -106,22 +89,41 @@ struct Logarithm {
 };
 
 Logarithm split_normal(Val x, Val exponent_offset) {
-  constexpr int kSqrtHalf = 0x3f3504f3;
-  const Val moved = bits_of(x) - kSqrtHalf;
-  return {convert(moved >> kMantissaBits, kF32) + exponent_offset,
-          from_bits((moved & ((1 << kMantissaBits) - 1)) + kSqrtHalf) - 1};
+  const int64_t sqrt_half = is_single(x) ? 0x3f3504f3 : 0x3fe6a09e667f3bcd;
+  const int width = format_of(x).mantissa_bits;
+  const Val moved = bits_of(x) - sqrt_half;
+  // Before AVX-512, only 32-bit integers are converted a vector at a time.
+  return {convert(convert(moved >> width, kI32), x.type().element()) + exponent_offset,
+          from_bits((moved & ((int64_t{1} << width) - 1)) + sqrt_half) - 1};
 }
 
 Logarithm split_positive(Val x) {
-  const Val denormal = x < 0x1p-126;
-  return split_normal(select(denormal, x * 0x1p23, x), select(denormal, constant(x, -23), 0));
+  const auto [width, bias] = format_of(x);
+  const Val denormal = x < std::ldexp(1.0, 1 - bias);
+  return split_normal(select(denormal, x * std::ldexp(1.0, width), x),
+                      select(denormal, constant(x, -width), 0));
 }
 
 /// log1p(f) for sqrt(1/2) <= 1 + f <= sqrt(2), for the relative error.
 Val log1p_near_zero(Val f) {
-  const Val curvature = polynomial(f, {-0.499999911, 0.333339483, -0.250017852, 0.199621573,
-                                       -0.165700302, 0.149167627, -0.143098682, 0.0874053761});
-  return mul_add(f * f, curvature, f);
+  if (is_single(f)) {
+    const Val curvature = polynomial(f, {-0.499999911, 0.333339483, -0.250017852, 0.199621573,
+                                         -0.165700302, 0.149167627, -0.143098682, 0.0874053761});
+    return mul_add(f * f, curvature, f);
+  }
+  // It is 2 atanh(s), whose first term is f - s f. This is the rest over s^3, in s^2.
+  const Val s = f / (f + 2);
+  const Val rest = polynomial(
+      s * s, {0.666666666666667, 0.39999999999899444, 0.2857142862600327, 0.22222211130259878,
+              0.18182889455674947, 0.15331710618210773, 0.14616585424888623});
+  return mul_add(s, mul_add(s * s, rest, -f), f);
+}
+
+/// `n * log(2) + x`. The float nearest to log(2) happens to be near enough, but the double is not.
+Val plus_ln2_times(Val n, Val x) {
+  if (is_single(x)) return mul_add(n, std::numbers::ln2, x);
+  const auto [high, low] = ln2_in_parts(x);
+  return mul_add(n, high, mul_add(n, low, x));
 }
 
 /// `result`, unless the logarithm of `x` is infinite or a NaN.
@@ -131,106 +133,43 @@ Val with_log_limits(Val result, Val x) {
   return select((x > 0) & (x < kInfinity), result, special);
 }
 
-/// `usual`, but the C library's result in the lanes that are `special`.
-Val unless_special(Val usual, Val special, const char* name, const Vals& operands) {
-  Code& code = usual.code();
-  return code.choose(
-      code.any(special), [&] { return select(special, call_libm(name, operands), usual); },
-      [&] { return usual; }, Odds::Unlikely);
-}
-
-/// `angle - x`, where the angle is too fine for one float.
-Val taken_from(double angle, Val x) {
-  const double high = static_cast<float>(angle);
-  return (constant(x, angle - high) - x) + high;
-}
-
-/// The angle from 0 to pi / 2 whose tangent is `rise / run`. Neither is negative.
-Val acute_angle(Val rise, Val run) {
-  const Val is_steep = rise > run;
-  const Val t = select(is_steep, run, rise) / select(is_steep, rise, run);
-  // (atan(t) - t) / t^3 in t^2 for t <= 1, for the relative error of atan.
-  const Val square = t * t;
-  const Val cubic = polynomial(square, {-0.333331525, 0.199937686, -0.142110243, 0.106658928,
-                                        -0.0755199343, 0.0432094261, -0.0163665209, 0.00292035984});
-  const Val angle = mul_add(cubic * square, t, t);
-  return select(is_steep, taken_from(std::numbers::pi / 2, angle), angle);
-}
-
-/// Up to 1/2 this is asin(a). Beyond, it is half of acos(a), which is asin(sqrt((1 - a) / 2)).
-Val small_arc(Val a) {
-  const Val square = select(a > 0.5, (constant(a, 1) - a) * 0.5, a * a);
-  const Val s = select(a > 0.5, a.code().intrinsic(Intrinsic::Sqrt, {square}), a);
-  // (asin(s) - s) / s^3 in s^2 for s <= 1/2, for the relative error of asin.
-  const Val cubic =
-      polynomial(square, {0.166667521, 0.0749530941, 0.0454691499, 0.0241847783, 0.0421583056});
-  return mul_add(cubic * square, s, s);
-}
-
-/// sin(x + quarter_turns * pi / 2).
-Val sine(Val x, int quarter_turns, const char* name) {
-  Code& code = x.code();
-  const bool has_fma = !code.target().is_x86() || code.target().has("fma");
-  if (!is_single(x) || !has_fma) return call_libm(name, {x});
-
-  const Val magnitude = abs(x);
-  const double phase = 0.5 * quarter_turns;
-  Val rounded = mul_add(magnitude, std::numbers::inv_pi, kRounder);
-  if (quarter_turns != 0) rounded = mul_add(magnitude, std::numbers::inv_pi, phase) + kRounder;
-  const Val n = rounded - kRounder - phase;
-  Val r = magnitude;
-  // Three floats that sum to pi within 2^-71.
-  for (const double part : {0x1.921fb6p+1, -0x1.777a5cp-24, -0x1.ee59dap-49}) {
-    r = code.intrinsic(Intrinsic::Fma, {n, constant(x, -part), r});
-  }
-  // (sin(r) - r) / r^3 in r^2 for |r| <= 1.59, for the relative error of sin.
-  const Val square = r * r;
-  const Val cubic =
-      polynomial(square, {-0.166666582, 0.00833303016, -0.000198068417, 2.59946614e-06});
-  Val sign = bits_of(rounded) << 31;
-  if (quarter_turns == 0) sign = sign ^ (bits_of(x) & kSignMask);
-  const Val near = from_bits(bits_of(mul_add(cubic * square, r, r)) ^ sign);
-
-  return unless_special(near, magnitude > 0x1p17, name, {x});
-}
+/// Its square is finite in either format.
+constexpr double kLargestSquared = 0x1p60;
 
 }  // namespace
 
 Val exp(Val x) {
-  if (!is_single(x)) return call_libm("exp", {x});
-  const auto [rounded, r] = reduce_by_ln2(min(max(x, -176), 89), 254);
+  const Val bounded = min(max(x, is_single(x) ? -176 : -1418), overflow_of(x));
+  const auto [rounded, r] = reduce_by_ln2(bounded, 2 * format_of(x).bias);
   return scale_widely(mul_add(mul_add(expm1_curvature(r), r, 1), r, 1), rounded);
 }
 
 Val exp2(Val x) {
-  if (!is_single(x)) return call_libm("exp2", {x});
-  const auto [rounded, r] = reduce_by_one(min(max(x, -254), 129), 254);
+  const int bias = format_of(x).bias;
+  const auto [rounded, r] = reduce_by_one(min(max(x, -2 * bias), bias + 2), 2 * bias);
   return scale_widely(mul_add(exp2m1_slope(r), r, 1), rounded);
 }
 
 Val expm1(Val x) {
-  if (!is_single(x)) return call_libm("expm1", {x});
   // Half the power of two is finite for every finite result.
-  const auto [rounded, r] = reduce_by_ln2(min(max(x, -20), 89), 126);
+  const auto [rounded, r] = reduce_by_ln2(min(max(x, -40), overflow_of(x)), format_of(x).bias - 1);
   const Val half = power_of_two(rounded);
   const Val result = mul_add(mul_add(r * r, expm1_curvature(r), r), half, half - 0.5) * 2;
-  return select(abs(x) < 0x1p-30, x, result);
+  return select(abs(x) < (is_single(x) ? 0x1p-30 : 0x1p-60), x, result);
 }
 
 Val log(Val x) {
-  if (!is_single(x)) return call_libm("log", {x});
   const auto [exponent, f] = split_positive(x);
-  return with_log_limits(mul_add(exponent, std::numbers::ln2, log1p_near_zero(f)), x);
+  return with_log_limits(plus_ln2_times(exponent, log1p_near_zero(f)), x);
 }
 
 Val log2(Val x) {
-  if (!is_single(x)) return call_libm("log2", {x});
   const auto [exponent, f] = split_positive(x);
   return with_log_limits(mul_add(log1p_near_zero(f), std::numbers::log2e, exponent), x);
 }
 
 Val log10(Val x) {
-  if (!is_single(x)) return call_libm("log10", {x});
+  if (!is_single(x)) return call_per_lane("log10", {x});
   const auto [exponent, f] = split_positive(x);
   // In doubles, so that powers of ten give whole numbers.
   const Val natural =
@@ -239,18 +178,17 @@ Val log10(Val x) {
 }
 
 Val log1p(Val x) {
-  if (!is_single(x)) return call_libm("log1p", {x});
   const Val sum = x + 1;
   const auto [exponent, f] = split_normal(sum, constant(x, -0.0));
   // What rounding took from the sum, to first order.
   const Val lost = (x - (sum - 1)) / sum;
-  const Val result = mul_add(exponent, std::numbers::ln2, log1p_near_zero(f) + lost);
+  const Val result = plus_ln2_times(exponent, log1p_near_zero(f) + lost);
   return select(equal(x, 0), x, with_log_limits(result, sum));
 }
 
 /// 2^(y * log2(x)). The product is taken in doubles, because its whole part uses up a float's bits.
 Val pow(Val x, Val y) {
-  if (!is_single(x)) return call_libm("pow", {x, y});
+  if (!is_single(x)) return call_per_lane("pow", {x, y});
   const auto [exponent, fraction] = split_positive(x);
   const Val f = convert(fraction, kF64);
   const Val s = f / (f + 2);
@@ -260,83 +198,96 @@ Val pow(Val x, Val y) {
   const Val power = min(max(log2_x * convert(y, kF64), -254), 129);
   const Val whole = (power + 0x1.8p52) - 0x1.8p52;
   const Val r = convert(power - whole, kF32);
-  const Val usual =
-      scale_widely(mul_add(exp2m1_slope(r), r, 1), convert(whole, kF32) + (kRounder + 254));
+  const Val usual = scale_widely(mul_add(exp2m1_slope(r), r, 1),
+                                 convert(whole, kF32) + (format_of(x).rounder() + 254));
 
   return unless_special(usual, ~((x > 0) & (x < kInfinity) & (abs(y) < kInfinity)), "pow", {x, y});
 }
 
-Val sin(Val x) { return sine(x, 0, "sin"); }
-Val cos(Val x) { return sine(x, 1, "cos"); }
-
-Val tan(Val x) { return is_single(x) ? sin(x) / cos(x) : call_libm("tan", {x}); }
-
-Val asin(Val x) {
-  if (!is_single(x)) return call_libm("asin", {x});
-  const Val arc = small_arc(abs(x));
-  return with_sign_of(select(abs(x) > 0.5, taken_from(std::numbers::pi / 2, arc * 2), arc), x);
-}
-
-Val acos(Val x) {
-  if (!is_single(x)) return call_libm("acos", {x});
-  const Val arc = small_arc(abs(x));
-  const Val near_an_end = select(x < 0, taken_from(std::numbers::pi, arc * 2), arc * 2);
-  return select(abs(x) > 0.5, near_an_end, taken_from(std::numbers::pi / 2, with_sign_of(arc, x)));
-}
-
-Val atan(Val x) {
-  if (!is_single(x)) return call_libm("atan", {x});
-  return with_sign_of(acute_angle(abs(x), constant(x, 1)), x);
-}
-
-Val atan2(Val y, Val x) {
-  if (!is_single(x)) return call_libm("atan2", {y, x});
-  const Val acute = acute_angle(abs(y), abs(x));
-  const Val angle = select(bits_of(x) < 0, taken_from(std::numbers::pi, acute), acute);
-  // Two zeros or two infinities have no quotient.
-  return unless_special(with_sign_of(angle, y), is_nan(acute), "atan2", {y, x});
-}
-
 Val sinh(Val x) {
-  if (!is_single(x)) return call_libm("sinh", {x});
-  const Val grown = moderate_expm1(min(abs(x), kLargestModerate));
+  const Val grown = moderate_expm1(min(abs(x), largest_moderate(x)));
   const Val usual = with_sign_of((grown + grown / (grown + 1)) * 0.5, x);
-  return unless_special(usual, abs(x) > kLargestModerate, "sinh", {x});
+  return unless_special(usual, abs(x) > largest_moderate(x), "sinh", {x});
 }
 
 Val cosh(Val x) {
-  if (!is_single(x)) return call_libm("cosh", {x});
   const Val grown = exp(abs(x));
   const Val usual = mul_add(grown, 0.5, constant(x, 0.5) / grown);
-  return unless_special(usual, abs(x) > kLargestModerate, "cosh", {x});
+  return unless_special(usual, abs(x) > largest_moderate(x), "cosh", {x});
 }
 
 Val tanh(Val x) {
-  if (!is_single(x)) return call_libm("tanh", {x});
-  const Val grown = moderate_expm1(min(abs(x), 10) * 2);
+  const Val grown = moderate_expm1(min(abs(x), is_single(x) ? 10 : 20) * 2);
   return with_sign_of(grown / (grown + 2), x);
+}
+
+Val asinh(Val x) {
+  const Val a = abs(x);
+  const Val usual = log1p(a + a * a / (square_root(mul_add(a, a, 1)) + 1));
+  return unless_special(with_sign_of(usual, x), a > kLargestSquared, "__nv_asinh", {x});
+}
+
+Val acosh(Val x) {
+  const Val d = x - 1;
+  const Val usual = log1p(d + square_root(mul_add(d, d, d + d)));
+  return unless_special(usual, (x < 1) | (x > kLargestSquared), "__nv_acosh", {x});
+}
+
+Val atanh(Val x) {
+  const Val a = abs(x);
+  return with_sign_of(log1p((a + a) / (constant(x, 1) - a)) * 0.5, x);
 }
 
 /// erf(x) is 1 - 2^y, where y / x is nearly a line. Computing 2^y - 1 as such is accurate near 0
 /// as well, so one formula serves everywhere.
 Val erf(Val x) {
-  if (!is_single(x)) return call_libm("erf", {x});
+  if (!is_single(x)) return call_per_lane("erf", {x});
   const Val a = min(abs(x), 5);
   // log2(erfc(a)) / a for 0 <= a <= 3.95, for the relative error of erf. It keeps falling beyond.
   const Val slope =
       polynomial(a, {-1.62790704, -0.918444693, -0.148321569, 0.0278522093, -0.000265111215,
                      -0.00182816724, 0.000557353895, -5.9753871e-05});
-  const Val rounded = mul_add(a, slope, kRounder + 127);
-  const Val r = mul_add(a, slope, constant(x, kRounder + 127) - rounded);
+  const double rounder = format_of(x).rounder() + format_of(x).bias;
+  const Val rounded = mul_add(a, slope, rounder);
+  const Val r = mul_add(a, slope, constant(x, rounder) - rounded);
   const Val scale = power_of_two(rounded);
   return with_sign_of(mul_add(exp2m1_slope(r), r * scale, scale - 1), x);
 }
 
-Val rsqrt(Val x) { return constant(x, 1) / x.code().intrinsic(Intrinsic::Sqrt, {x}); }
+/// In doubles, which hold the square exactly. The exponential would magnify its rounding error.
+Val erfc(Val x) {
+  if (!is_single(x)) return call_per_lane("__nv_erfc", {x});
+  const Val a = convert(min(abs(x), 10.5), kF64);
+  // (1 + 2a) exp(a^2) erfc(a) in (a - 3) / (a + 3), for 0 <= a <= 10.5.
+  const Val scaled = polynomial(
+      (a - 3) / (a + 3),
+      {1.2530080581370375, -0.13562114905995368, -0.047562318168041816, 0.12964671485294685,
+       -0.11927191933722657, 0.06829302905525306, -0.02379466453419944, 0.002576856516801767,
+       0.0020017712255442632, -0.0007881207530374105, -0.00027359599926303436});
+  const Val tail = scaled * exp(-a * a) / mul_add(a, 2, 1);
+  return convert(select(x < 0, constant(a, 2) - tail, tail), kF32);
+}
+
+/// erfinv(x) / x is nearly a line in w = -log(1 - x^2) at first, and then in its root.
+Val erfinv(Val x) {
+  if (!is_single(x)) return call_per_lane("__nv_erfinv", {x});
+  const Val w = -log((constant(x, 1) - x) * (x + 1));
+  const Val middle =
+      polynomial(w - 2, {1.37721521, 0.249768163, -0.00196813988, -0.00169246503, 0.000215925717,
+                         7.87219341e-06, -4.86393152e-06, 2.15595569e-07, 6.58160875e-08});
+  // No float under 1 has a w beyond 16.
+  const Val tail =
+      polynomial(square_root(w) - 3,
+                 {2.8329768, 1.00167522, 0.00944563122, -0.00764084065, 0.00568298642,
+                  -0.00358238347, 0.00149828165, -8.37806382e-05, -0.000322265984, 0.000134189586});
+  return select(w < 4, middle, tail) * x;
+}
+
+Val rsqrt(Val x) { return constant(x, 1) / square_root(x); }
 
 /// Exact, since doubles hold the whole part of a moderate quotient and its product with `y`.
 Val fmod(Val x, Val y) {
-  if (!is_single(x)) return call_libm("fmod", {x, y});
+  if (!is_single(x)) return call_per_lane("fmod", {x, y});
   const Val a = convert(abs(x), kF64);
   const Val b = convert(abs(y), kF64);
   const Val whole = x.code().intrinsic(Intrinsic::Trunc, {a / b});
@@ -344,5 +295,4 @@ Val fmod(Val x, Val y) {
   return unless_special(usual, ~((whole < 0x1p24) & (b < kInfinity)), "fmod", {x, y});
 }
 
-}  // namespace math
-}  // namespace tilefuse::cpu
+}  // namespace tilefuse::cpu::math

@@ -1,16 +1,9 @@
 #pragma once
 
-#include <string>
-
 #include "cpu/code.h"
 
-namespace tilefuse::cpu {
-
-/// Calls the C library once per lane. `name` is that of the function on doubles.
-Val call_libm(const std::string& name, const Vals& operands);
-
-/// Vector code for F32s, within the bounds of docs/cpu-backend.md. F64s go to the C library.
-namespace math {
+/// Vector code for F32s and F64s. docs/cpu-backend.md gives its bounds, and what calls C functions.
+namespace tilefuse::cpu::math {
 
 Val exp(Val x);
 Val exp2(Val x);
@@ -27,12 +20,17 @@ Val asin(Val x);
 Val acos(Val x);
 Val atan(Val x);
 Val atan2(Val y, Val x);
+Val hypot(Val x, Val y);
 Val sinh(Val x);
 Val cosh(Val x);
 Val tanh(Val x);
+Val asinh(Val x);
+Val acosh(Val x);
+Val atanh(Val x);
 Val erf(Val x);
+Val erfc(Val x);
+Val erfinv(Val x);
 Val rsqrt(Val x);
 Val fmod(Val x, Val y);
 
-}  // namespace math
-}  // namespace tilefuse::cpu
+}  // namespace tilefuse::cpu::math
