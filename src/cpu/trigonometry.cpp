@@ -1,5 +1,6 @@
 // The functions of math.h on angles and triangles.
 
+#include <functional>
 #include <numbers>
 
 #include "cpu/math.h"
@@ -74,7 +75,8 @@ Val sine_of_float(Val magnitude, int quarter_turns) {
   const Val square = r * r;
   const Val cubic =
       polynomial(square, {-0.166666582, 0.00833303016, -0.000198068417, 2.59946614e-06});
-  return negated_if_odd(mul_add(cubic * square, r, r), bits_of(rounded));
+  // Rounding could pass 1, of which acos or sqrt(1 - x^2) would make a NaN.
+  return negated_if_odd(min(max(mul_add(cubic * square, r, r), -1), 1), bits_of(rounded));
 }
 
 Val sine_of_double(Val magnitude, int quarter_turns) {
@@ -98,22 +100,34 @@ Val sine_of_double(Val magnitude, int quarter_turns) {
       shift_right_unsigned(quadrant, 1));
 }
 
-bool has_fma(Val x) { return !x.code().target().is_x86() || x.code().target().has("fma"); }
-
-/// sin(x + quarter_turns * pi / 2).
-Val sine(Val x, int quarter_turns, const char* name) {
-  if (!has_fma(x)) return call_per_lane(name, {x});
+/// sin(x + quarter_turns * pi / 2), where `of_angle` lets it.
+Val sine(Val x, int quarter_turns) {
   const Val magnitude = abs(x);
-  Val near = (is_single(x) ? sine_of_float : sine_of_double)(magnitude, quarter_turns);
-  if (quarter_turns == 0) near = from_bits(bits_of(near) ^ (bits_of(x) ^ bits_of(magnitude)));
-  return unless_special(near, magnitude > (is_single(x) ? 0x1p17 : 0x1p30), name, {x});
+  const Val result = (is_single(x) ? sine_of_float : sine_of_double)(magnitude, quarter_turns);
+  if (quarter_turns != 0) return result;
+  return from_bits(bits_of(result) ^ (bits_of(x) ^ bits_of(magnitude)));
+}
+
+/// Reducing an angle needs fused multiply-add, and more of pi's digits the larger it is.
+Val of_angle(Val x, const char* name, const std::function<Val()>& usual) {
+  const Target& target = x.code().target();
+  if (target.is_x86() && !target.has("fma")) return call_per_lane(name, {x});
+  return unless_special(usual(), abs(x) > (is_single(x) ? 0x1p17 : 0x1p30), name, {x});
 }
 
 }  // namespace
 
-Val sin(Val x) { return sine(x, 0, "sin"); }
-Val cos(Val x) { return sine(x, 1, "cos"); }
-Val tan(Val x) { return is_single(x) || has_fma(x) ? sin(x) / cos(x) : call_per_lane("tan", {x}); }
+Val sin(Val x) {
+  return of_angle(x, "sin", [&] { return sine(x, 0); });
+}
+
+Val cos(Val x) {
+  return of_angle(x, "cos", [&] { return sine(x, 1); });
+}
+
+Val tan(Val x) {
+  return of_angle(x, "__nv_tan", [&] { return sine(x, 0) / sine(x, 1); });
+}
 
 Val asin(Val x) {
   const Val arc = small_arc(abs(x));

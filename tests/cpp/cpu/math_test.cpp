@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdlib>
@@ -279,6 +280,34 @@ void expect_exact_ones() {
 TEST(WellKnownValues, AreExact) {
   expect_exact_ones<float>();
   expect_exact_ones<double>();
+}
+
+template <typename T>
+void expect_between(const char* name, T least, T most) {
+  std::vector<T> inputs = edge_cases<T>();
+  std::erase_if(inputs, [](T x) { return !std::isfinite(x); });
+  Random random(0);
+  for (int i = 0; i < 100000; ++i) {
+    inputs.push_back(std::ldexp(2 * fraction(random) - 1, 6 - static_cast<int>(random() % 40)));
+  }
+  for (const Target& target : runnable_targets()) {
+    const auto [low, high] = std::ranges::minmax(results_of(unary_kernel<T>(name, target), inputs));
+    EXPECT_GE(low, least) << name;
+    EXPECT_LE(high, most) << name;
+  }
+}
+
+// A step outside would be a NaN in the inverse function.
+TEST(Results, StayInTheirRanges) {
+  for (const char* name : {"sin", "cos", "tanh", "erf"}) {
+    expect_between<float>(name, -1, 1);
+    expect_between<double>(name, -1, 1);
+  }
+  expect_between<float>("erfc", 0, 2);
+  for (const auto& [name, least] : {std::pair{"cosh", 1.0F}, {"exp", 0.0F}, {"expm1", -1.0F}}) {
+    expect_between<float>(name, least, INFINITY);
+    expect_between<double>(name, least, INFINITY);
+  }
 }
 
 Exact erfinv(Exact y) { return runtime::special::erfinv(static_cast<double>(y)); }
