@@ -79,14 +79,15 @@ std::optional<size_t> transposed_axis(const fusion::Nest& nest) {
   return std::nullopt;
 }
 
+bool looks_up_along(const fusion::Nest& nest, const fusion::Axis& axis) {
+  return std::ranges::count(jumps_along(nest, axis), true) > 0;
+}
+
 std::optional<size_t> axis_sharing_lookups(const fusion::Nest& nest) {
-  const auto jumps = [&](size_t i) {
-    return std::ranges::count(jumps_along(nest, nest.axes[i]), true) > 0;
-  };
   const auto columns = inner_parallel_axis(nest);
-  if (!columns || !jumps(*columns)) return std::nullopt;
+  if (!columns || !looks_up_along(nest, nest.axes[*columns])) return std::nullopt;
   for (size_t i = *columns; i-- > 0;) {
-    if (!jumps(i)) return i;
+    if (!looks_up_along(nest, nest.axes[i])) return i;
   }
   return std::nullopt;
 }

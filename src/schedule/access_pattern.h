@@ -17,6 +17,9 @@ bool reduces_across_columns(const fusion::Nest& nest);
 /// along the innermost.
 std::optional<size_t> transposed_axis(const fusion::Nest& nest);
 
+/// Whether an index that is looked up changes along the axis.
+bool looks_up_along(const fusion::Nest& nest, const fusion::Axis& axis);
+
 /// If looked-up indices change along the inner parallel axis, the nearest axis outside it along
 /// which they all stay the same, such as the channels of an image that is resampled.
 std::optional<size_t> axis_sharing_lookups(const fusion::Nest& nest);

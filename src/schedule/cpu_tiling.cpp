@@ -113,13 +113,15 @@ void share_lookups(const fusion::Nest& nest, int threads, std::vector<Blocked>& 
       block_for(loops[*shared].axis.extent, std::clamp<int64_t>(most, 1, kMostRows), 1);
 }
 
-// Terms that are all looked up, like a filter's taps, are no easier to load along the reduced axis.
-// Vectors of results are the fuller ones, and need no sum across their lanes.
+// Where many rows look up the same few terms, like a filter's taps, vectors of results are the
+// fuller ones, need no sum across their lanes, and let the rows share their lookups.
 bool folds_few_lookups(const fusion::Nest& nest, const Axis& columns) {
   constexpr int64_t kFewTaps = 64;
+  constexpr int64_t kLeastRows = 8;
   const Axis& taps = nest.axes.back();
   const auto shared = axis_sharing_lookups(nest);
-  if (!shared || !taps.reduced) return false;
+  if (!shared || nest.axes[*shared].extent.hint() < kLeastRows) return false;
+  if (!taps.reduced || !looks_up_along(nest, taps)) return false;
   const auto runs_along_taps = [&](const fusion::Statement& statement) {
     const Expr* offset = offset_of(statement);
     return offset != nullptr && sym::uses_index(*offset, nest.axes[*shared].id) &&

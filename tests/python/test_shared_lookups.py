@@ -74,6 +74,18 @@ def test_an_index_is_checked_once_for_many_rows(name, tmp_path):
         compiled(x, i)
 
 
+def test_terms_that_lie_side_by_side_stay_the_vectors(tmp_path):
+    def fn(x, i, w):
+        return (x[:, i, None] - w).abs().amin(-1)
+
+    args = whole_numbers(64, 50), torch.randint(50, (400,)), whole_numbers(400, 48)
+    options = {"dump": str(tmp_path)}
+    compiled = torch.compile(fn, backend="tilefuse", dynamic=False, options=options)
+    assert torch.equal(compiled(*args), fn(*args))
+    kernels = "".join(file.read_text() for file in tmp_path.glob("*/*-kernel-*.txt"))
+    assert re.search(r"tt\.load .*x48x!tt\.ptr<f32>>", kernels)
+
+
 def test_each_thread_keeps_its_programs(tmp_path):
     x, i = whole_numbers(4 * torch.get_num_threads(), 50), torch.randint(50, (2048,))
     options = {"dump": str(tmp_path)}
