@@ -51,7 +51,7 @@ runtime::CpuKernel unary_kernel(const char* name, const Target& target) {
 }
 
 template <typename T>
-std::vector<T> results_of(const runtime::CpuKernel& kernel, std::vector<T> inputs) {
+std::vector<T> results_of(const runtime::CpuKernel& kernel, const std::vector<T>& inputs) {
   std::vector<T> outputs(inputs.size());
   launch(kernel, 1, inputs, outputs, inputs.size());
   return outputs;
