@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+from dumped import kernels_in
 from op_check import Call, check
 
 
@@ -119,5 +120,4 @@ def test_looked_up_rows_are_summed_along_their_length(pool, tmp_path):
     args = torch.randint(50, (40, 10)), torch.randn(50, 64)
     compiled = torch.compile(pool, backend="tilefuse", options={"dump": tmp_path})
     torch.testing.assert_close(compiled(*args), pool(*args))
-    texts = "".join(path.read_text() for path in tmp_path.glob("*/*-kernel-*.txt"))
-    assert "tensor<10x64xf32>" in texts
+    assert "tensor<10x64xf32>" in kernels_in(tmp_path)

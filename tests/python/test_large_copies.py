@@ -2,10 +2,7 @@
 
 import pytest
 import torch
-
-
-def kernels_in(folder):
-    return "".join(path.read_text() for path in folder.glob("*/*-kernel-*.txt"))
+from dumped import kernels_in
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from dumped import compile_into, kernels_in, whole_numbers
 
 ROWS = 40_000
 
@@ -23,18 +24,8 @@ def ending_at_a_guard_page(tensor):
     return flat.view(tensor.shape).copy_(tensor)
 
 
-def table_of(rows, width):
-    """Of whole numbers, whose sums are exact in any order."""
-    return torch.randint(-9, 9, (rows, width)).float()
-
-
-def compile_into(folder, fn, dynamic=False):
-    torch.compiler.reset()
-    return torch.compile(fn, backend="tilefuse", dynamic=dynamic, options={"dump": str(folder)})
-
-
 def prefetches(folder):
-    return any("tf.prefetch" in file.read_text() for file in folder.glob("*/*-kernel-*.txt"))
+    return "tf.prefetch" in kernels_in(folder)
 
 
 def uneven_bags(table, ids):
@@ -65,7 +56,7 @@ def test_no_index_is_read_past_the_last(name, dynamic, tmp_path):
     fn = PROGRAMS[name]
     compiled = compile_into(tmp_path, fn, dynamic)
     for bags in (301, 2, 67):
-        table = table_of(ROWS, draw.choice([17, 64, 300]))
+        table = whole_numbers(ROWS, draw.choice([17, 64, 300]))
         ids = ending_at_a_guard_page(torch.randint(ROWS, (bags, draw.choice([3, 10, 41]))))
         assert torch.equal(compiled(table, ids), fn(table, ids))
     assert prefetches(tmp_path)
@@ -73,7 +64,7 @@ def test_no_index_is_read_past_the_last(name, dynamic, tmp_path):
 
 def test_bags_that_are_summed_in_a_loop(tmp_path):
     fn = PROGRAMS["bags"]
-    table, ids = table_of(ROWS, 128), ending_at_a_guard_page(torch.randint(ROWS, (1001, 37)))
+    table, ids = whole_numbers(ROWS, 128), ending_at_a_guard_page(torch.randint(ROWS, (1001, 37)))
     assert torch.equal(compile_into(tmp_path, fn)(table, ids), fn(table, ids))
     assert prefetches(tmp_path)
 
@@ -81,7 +72,7 @@ def test_bags_that_are_summed_in_a_loop(tmp_path):
 @pytest.mark.parametrize("place", [0, 150, 299])
 @pytest.mark.parametrize("bad", [ROWS, -1, 2**62])
 def test_a_bad_index_still_raises(place, bad, tmp_path):
-    table, ids = table_of(ROWS, 64), torch.randint(ROWS, (300,))
+    table, ids = whole_numbers(ROWS, 64), torch.randint(ROWS, (300,))
     ids[place] = bad
     with pytest.raises(IndexError, match="out of range"):
         compile_into(tmp_path, PROGRAMS["embedding"])(table, ids)
@@ -94,6 +85,6 @@ def test_a_bad_index_still_raises(place, bad, tmp_path):
     ids=["a table that the cache holds", "an index that is itself looked up"],
 )
 def test_nothing_is_prefetched_for(rows, fn, tmp_path):
-    table, ids = table_of(rows, 64), torch.randint(rows, (300,))
+    table, ids = whole_numbers(rows, 64), torch.randint(rows, (300,))
     assert torch.equal(compile_into(tmp_path, fn)(table, ids), fn(table, ids))
     assert not prefetches(tmp_path)

@@ -7,13 +7,8 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+from dumped import compile_into, kernels_in, whole_numbers
 from op_check import Call, check
-
-
-def whole_numbers(*shape):
-    """Their sums are exact in any order."""
-    return torch.randint(-9, 9, shape).float()
-
 
 PROGRAMS = {
     "columns": lambda x, i: x[:, i],
@@ -62,8 +57,7 @@ def test_resampled_images(dynamic):
 @pytest.mark.parametrize("name", ["columns", "inner_taps"])
 def test_an_index_is_checked_once_for_many_rows(name, tmp_path):
     x, i = whole_numbers(32 * 4 * torch.get_num_threads(), 50), torch.randint(50, (400, 13))
-    options = {"dump": str(tmp_path)}
-    compiled = torch.compile(PROGRAMS[name], backend="tilefuse", dynamic=False, options=options)
+    compiled = compile_into(tmp_path, PROGRAMS[name])
     assert torch.equal(compiled(x, i), PROGRAMS[name](x, i))
     (kernel,) = [file.read_text() for file in tmp_path.glob("*/*-kernel-*.txt")]
     assert set(re.findall(r"tt\.assert .* tensor<(\d+)x", kernel)) == {"1"}
@@ -79,17 +73,13 @@ def test_terms_that_lie_side_by_side_stay_the_vectors(tmp_path):
         return (x[:, i, None] - w).abs().amin(-1)
 
     args = whole_numbers(64, 50), torch.randint(50, (400,)), whole_numbers(400, 48)
-    options = {"dump": str(tmp_path)}
-    compiled = torch.compile(fn, backend="tilefuse", dynamic=False, options=options)
-    assert torch.equal(compiled(*args), fn(*args))
-    kernels = "".join(file.read_text() for file in tmp_path.glob("*/*-kernel-*.txt"))
-    assert re.search(r"tt\.load .*x48x!tt\.ptr<f32>>", kernels)
+    assert torch.equal(compile_into(tmp_path, fn)(*args), fn(*args))
+    assert re.search(r"tt\.load .*x48x!tt\.ptr<f32>>", kernels_in(tmp_path))
 
 
 def test_each_thread_keeps_its_programs(tmp_path):
     x, i = whole_numbers(4 * torch.get_num_threads(), 50), torch.randint(50, (2048,))
-    options = {"dump": str(tmp_path)}
-    torch.compile(PROGRAMS["columns"], backend="tilefuse", dynamic=False, options=options)(x, i)
+    compile_into(tmp_path, PROGRAMS["columns"])(x, i)
     (program,) = tmp_path.glob("*/*-program.txt")
     grid = re.search(r"grid \[(.*?)\]", program.read_text())[1]
     assert math.prod(map(int, grid.split(","))) == len(x)
