@@ -78,8 +78,10 @@ std::vector<T> edge_cases() {
       inputs.insert(inputs.end(), {near, -near});
     }
   }
+  constexpr Exact kQuarterTurn = std::numbers::pi_v<Exact> / 2;
+  for (int turns = 1; turns < 100000; turns += 7) inputs.push_back(turns * kQuarterTurn);
   for (int64_t turns = 1; turns < int64_t{1} << 31; turns += 1 + turns / 2000) {
-    inputs.push_back(static_cast<T>(turns * std::numbers::pi_v<Exact> / 2));
+    inputs.push_back(turns * kQuarterTurn);
   }
   for (int bits = 1; bits <= L::digits; ++bits) {
     for (const T step : {1, -1}) inputs.push_back(1 + std::ldexp(step, -bits));
