@@ -119,9 +119,9 @@ bool folds_few_lookups(const fusion::Nest& nest, const Axis& columns) {
   constexpr int64_t kFewTaps = 64;
   constexpr int64_t kLeastRows = 8;
   const Axis& taps = nest.axes.back();
+  if (!taps.reduced || !looks_up_along(nest, taps)) return false;
   const auto shared = axis_sharing_lookups(nest);
   if (!shared || nest.axes[*shared].extent.hint() < kLeastRows) return false;
-  if (!taps.reduced || !looks_up_along(nest, taps)) return false;
   const auto runs_along_taps = [&](const fusion::Statement& statement) {
     const Expr* offset = offset_of(statement);
     return offset != nullptr && sym::uses_index(*offset, nest.axes[*shared].id) &&
