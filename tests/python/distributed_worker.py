@@ -132,7 +132,9 @@ if __name__ == "__main__":
     dist.init_process_group(
         backend, f"file://{meeting_file}", rank=int(rank), world_size=int(world)
     )
-    check_order(device)
-    check_kernel_on_a_collective(device)
-    check_training(device)
+    beside_gpu = device == "cpu" and torch.cuda.is_available()
+    with tilefuse.cpu() if beside_gpu else contextlib.nullcontext():
+        check_order(device)
+        check_kernel_on_a_collective(device)
+        check_training(device)
     dist.destroy_process_group()

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 HEADERS = {"libcli11-dev", "libdlpack-dev", "nlohmann-json3-dev", "libxxhash-dev"}
 NO_HEADERS = ["-DCMAKE_FIND_ROOT_PATH=/nowhere", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
+ALL_HEADERS = [f"-D{name}_INCLUDE_DIR={ROOT}" for name in ("CLI11", "DLPACK", "JSON", "XXHASH")]
 NO_LLVM, NO_PYTHON = (f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("LLVM", "Python"))
 
 
@@ -26,7 +27,7 @@ def packages_asked_for(folder, *flags):
 
 
 def test_a_build_without_llvm_names_its_package(tmp_path):
-    assert packages_asked_for(tmp_path, NO_LLVM) == {"llvm-19-dev"}
+    assert packages_asked_for(tmp_path, *ALL_HEADERS, NO_LLVM) == {"llvm-19-dev"}
 
 
 def test_the_runtime_alone_needs_only_headers(tmp_path):
