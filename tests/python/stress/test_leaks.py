@@ -13,6 +13,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch._subclasses import FakeTensorMode
 from workloads import assert_succeeds, check, compiled, plain, sample, with_fallback, with_kernel
 
 import tilefuse
@@ -34,6 +35,7 @@ class MallocInfo(ctypes.Structure):
 def usage():
     """Bytes in use are exact, where the resident size hides a small leak in its slack."""
     torch._dynamo.utils.clear_compilation_metrics()  # It keeps 50 KB of each of the last compiles.
+    FakeTensorMode.cache_clear()  # The first back end to meet a constant would pay for its entries.
     sys._clear_type_cache()
     while gc.collect():
         pass
@@ -52,14 +54,18 @@ def usage():
     )
 
 
+def usage_after(step, turns):
+    for turn in turns[:-1]:
+        step(turn)
+    gc.collect()  # The GPU code that this frees is unloaded only when a step loads more.
+    step(turns[-1])
+    return usage()
+
+
 def growth(step, warm_up, turns):
     """What `turns` more steps add to each figure that rises."""
-    for turn in range(warm_up):
-        step(turn)
-    before = usage()
-    for turn in range(warm_up, warm_up + turns):
-        step(turn)
-    added = usage() - before
+    before = usage_after(step, range(warm_up))
+    added = usage_after(step, range(warm_up, warm_up + turns)) - before
     print(f"after {turns} turns: {dict(added)}")
     return added
 
@@ -109,8 +115,8 @@ def compile_and_drop_all(function, device, turns):
 
 @pytest.mark.parametrize("function", [plain, with_kernel])
 def test_compiling_and_dropping(function, device, count):
-    # On a GPU, the heap grows by a megabyte over the first ten, and then no more.
-    warm_up, cycles = 2 if device == "cpu" else 12, count(3, 250)
+    # Both are even, so that each ends on a turn without a backward pass, whose code stays loaded.
+    warm_up, cycles = 2, count(4, 250)
 
     # Triton keeps something of each kernel that it compiles, so another process fills the cache.
     if device != "cpu":
