@@ -66,9 +66,7 @@ bool items_are_dense(const Layout& layout, const std::vector<int>& order) {
 /// How the filter moves along an axis of the image, if that is known now.
 std::optional<Window> window_of(const Node& node, int axis, const Expr& taps) {
   const auto setting = [&](graph::ConvolutionArgument position) {
-    const auto& list = std::get<std::vector<graph::Scalar>>(
-        std::get<graph::LibraryCall>(node.op).arguments[position].value);
-    return list[list.size() == 1 ? 0 : axis - 2].value.constant();
+    return convolution_setting(node, position, axis).constant();
   };
   const auto stride = setting(graph::kConvolutionStride);
   const auto padding = setting(graph::kConvolutionPadding);
@@ -165,11 +163,6 @@ std::optional<Contraction> of_convolution(const Node& node) {
 }
 
 }  // namespace
-
-bool is_dense_convolution(const Node& convolution) {
-  return convolution_setting(convolution, graph::kConvolutionIsTransposed) == 0 &&
-         convolution_setting(convolution, graph::kConvolutionGroups) == 1;
-}
 
 std::optional<Contraction> contraction_of(const Node& node) {
   if (const auto* matmul = std::get_if<graph::Matmul>(&node.op)) return of_matmul(node, *matmul);

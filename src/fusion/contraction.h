@@ -59,9 +59,6 @@ struct Contraction {
   bool filters_are_rows = false;  ///< Of a convolution, which is then planar.
 };
 
-/// Whether a convolution is neither grouped nor transposed.
-bool is_dense_convolution(const graph::Node& convolution);
-
 /// What a Matmul computes, or a convolution that can be run as one without changing any layout.
 /// Weights that have one more axis than the other operand are packed, as panel x depth x lines.
 std::optional<Contraction> contraction_of(const graph::Node& node);

@@ -35,6 +35,19 @@ inline const Expr& convolution_setting(const Node& node, ConvolutionArgument pos
   return std::get<Scalar>(std::get<LibraryCall>(node.op).arguments[position].value).value;
 }
 
+/// Its stride, padding or dilation along an axis of the image. A list of one serves every axis.
+inline const Expr& convolution_setting(const Node& node, ConvolutionArgument position, int axis) {
+  const auto& list =
+      std::get<std::vector<Scalar>>(std::get<LibraryCall>(node.op).arguments[position].value);
+  return list[list.size() == 1 ? 0 : axis - 2].value;
+}
+
+/// Whether a forward convolution is neither grouped nor transposed.
+inline bool is_dense_convolution(const Node& node) {
+  return convolution_setting(node, kConvolutionIsTransposed) == 0 &&
+         convolution_setting(node, kConvolutionGroups) == 1;
+}
+
 /// The axes, outermost first, with axis 1 innermost.
 inline std::vector<int> channels_last_order(int rank) {
   std::vector<int> order = axes_between(1, rank);

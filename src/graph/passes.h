@@ -33,6 +33,10 @@ void add_sparse_sums_in_place(Graph& graph);
 /// `prefers` them, and keeps that layout in the generated kernels between convolutions.
 void use_channels_last(Graph& graph, const std::function<bool(const Node&)>& prefers);
 
+/// Where a convolution that `gains` by it has too few channels to fill a vector, gives it a copy of
+/// its image in which each row of the window is one pixel's channels.
+void unfold_thin_images(Graph& graph, const std::function<bool(const Node&)>& gains);
+
 /// Leaves the bias of each convolution that `gains` by it to the generated kernel that follows.
 void detach_convolution_biases(Graph& graph, const std::function<bool(const Node&)>& gains);
 

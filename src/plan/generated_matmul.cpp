@@ -1,6 +1,7 @@
 #include "plan/generated_matmul.h"
 
 #include "cpu/compile.h"
+#include "graph/convolution.h"
 #include "plan/choices.h"
 #include "plan/generated_launch.h"
 #include "schedule/attention.h"
@@ -117,7 +118,7 @@ bool generates_matmul(const graph::Graph& graph, const fusion::Contraction& prod
 bool generates_if_channels_last(const graph::Graph& graph, const graph::Node& convolution,
                                 const Options& options) {
   const graph::View& result = convolution.result();
-  return result.layout.rank() == 5 && fusion::is_dense_convolution(convolution) &&
+  return result.layout.rank() == 5 && is_dense_convolution(convolution) &&
          !fusion::contraction_of(convolution) &&
          generates(graph, result, options,
                    matches_library(result.layout.dtype, options.convolution_math, options) &&

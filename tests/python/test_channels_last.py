@@ -1,40 +1,23 @@
 """Networks of convolutions keep channels-last inside, and eager's strides outside."""
 
-import json
-import tempfile
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
-from own_matmuls import compile_with
+from library_convolutions import compile_for_gpu, convolved_images
 from torch import nn
 
 from tilefuse._torch_compat import saved_layouts
 
 
-@pytest.fixture
-def compile_for(device):
-    """Compiles as for a GPU, on either device."""
+@pytest.fixture(autouse=True)
+def without_tf32():
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield lambda fn, **settings: compile_with(fn, own=False, gpu_schedules=True, **settings)
+        yield
 
 
 def convolution_layouts(fn):
     """For each convolution that the library runs, whether its image is channels-last."""
-    images = {"aten::convolution": 0, "aten::convolution_backward": 1}
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
-        fn()
-    with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder) / "trace.json"
-        profile.export_chrome_trace(str(trace))
-        events = json.loads(trace.read_text())["traceEvents"]
-    return [
-        event["args"]["Input Strides"][images[event["name"]]][1] == 1
-        for event in events
-        if event["name"] in images
-    ]
+    return [image.strides[1] == 1 for image in convolved_images(fn)]
 
 
 class Network(nn.Module):
@@ -64,17 +47,17 @@ BETWEEN = {
 
 
 @pytest.mark.parametrize("between", BETWEEN)
-def test_inference(device, compile_for, between):
+def test_inference(device, between):
     model, x = Network(BETWEEN[between]).to(device), torch.randn(2, 3, 10, 10, device=device)
-    compiled = compile_for(model)
+    compiled = compile_for_gpu(model)
     with torch.no_grad():
         torch.testing.assert_close(compiled(x), model(x), check_stride=True)
         assert convolution_layouts(lambda: compiled(x)) == [True] * 3
 
 
-def test_dynamic_sizes(device, compile_for):
+def test_dynamic_sizes(device):
     model = Network(BETWEEN["pool"]).to(device)
-    compiled = compile_for(model, dynamic=True)
+    compiled = compile_for_gpu(model, dynamic=True)
     with torch.no_grad():
         for sizes in [(2, 3, 10, 12), (4, 3, 7, 19)]:
             x = torch.randn(sizes, device=device)
@@ -82,7 +65,7 @@ def test_dynamic_sizes(device, compile_for):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_training(device, compile_for, dynamic, monkeypatch):
+def test_training(device, dynamic, monkeypatch):
     monkeypatch.setattr(saved_layouts, "_is_on_gpu", lambda _: True)
     model = Network(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))).to(device)
     x = torch.randn(2, 3, 10, 10, device=device, requires_grad=True)
@@ -91,7 +74,7 @@ def test_training(device, compile_for, dynamic, monkeypatch):
         loss = sum(each.square().mean() for each in fn(x))
         return torch.autograd.grad(loss, [x, *model.parameters()])
 
-    compiled = compile_for(model, dynamic=dynamic)
+    compiled = compile_for_gpu(model, dynamic=dynamic)
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         compiled(x)
