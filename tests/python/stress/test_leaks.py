@@ -35,7 +35,6 @@ class MallocInfo(ctypes.Structure):
 def usage():
     """Bytes in use are exact, where the resident size hides a small leak in its slack."""
     torch._dynamo.utils.clear_compilation_metrics()  # It keeps 50 KB of each of the last compiles.
-    FakeTensorMode.cache_clear()  # The first back end to meet a constant would pay for its entries.
     sys._clear_type_cache()
     while gc.collect():
         pass
@@ -64,6 +63,7 @@ def usage_after(step, turns):
 
 def growth(step, warm_up, turns):
     """What `turns` more steps add to each figure that rises."""
+    FakeTensorMode.cache_clear()  # Or only the first to meet a constant would pay for its entries.
     before = usage_after(step, range(warm_up))
     added = usage_after(step, range(warm_up, warm_up + turns)) - before
     print(f"after {turns} turns: {dict(added)}")
