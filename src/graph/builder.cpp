@@ -170,8 +170,12 @@ Val Builder::map(ScalarOp op, const std::vector<Val>& operands, std::optional<DT
 }
 
 Val Builder::copy(const Val& x, const Layout& layout) {
-  return add_loop(Map{}, layout.sizes, {{expand(x, layout.sizes), sym::indices(layout.sizes)}},
-                  add_tensor(layout).view);
+  return copy_into(x, add_tensor(layout).view);
+}
+
+Val Builder::copy_into(const Val& x, const View& result) {
+  const Exprs& sizes = result.layout.sizes;
+  return add_loop(Map{}, sizes, {{expand(x, sizes), sym::indices(sizes)}}, result);
 }
 
 // A scatter ends a kernel.

@@ -76,6 +76,8 @@ class Builder {
   Val map(ScalarOp op, const std::vector<Val>& operands, std::optional<DType> result = {});
   /// `x`, broadcast and cast, in new memory with this layout.
   Val copy(const Val& x, const Layout& layout);
+  /// As `copy`, to a tensor that no other node makes.
+  Val copy_into(const Val& x, const View& result);
   /// As `copy`, but its readers load it, where they would compute a copy again.
   Val store(const Val& x, const Layout& layout);
   /// The elements of `x` that `at` picks. It must stay inside `x` for all of `sizes`.

@@ -71,8 +71,7 @@ class Turner {
     });
     graph_.nodes.push_back(std::move(node));
     for (const View& original : originals) {
-      b_.copy(b_.val(twins_.at(original.tensor)), original.layout);
-      graph_.nodes.back().results = {original};
+      b_.copy_into(b_.val(twins_.at(original.tensor)), original);
     }
   }
 

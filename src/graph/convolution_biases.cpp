@@ -27,8 +27,7 @@ void detach_convolution_biases(Graph& graph, const std::function<bool(const Node
     node.results = {plain.view};
     std::get<LibraryCall>(node.op).arguments[kConvolutionBias].value = {};
     graph.nodes.push_back(std::move(node));
-    b.copy(widen(plain) + cast(bias, math_type(plain.dtype())), result.layout);
-    graph.nodes.back().results = {result};
+    b.copy_into(widen(plain) + cast(bias, math_type(plain.dtype())), result);
   }
 }
 

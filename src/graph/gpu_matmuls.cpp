@@ -66,7 +66,7 @@ bool maps_whole(std::span<const Node> call, const View& product) {
 // cuBLASLt's fastest kernels want each matrix's contiguous axis to be whole vectors long.
 class Aligner {
  public:
-  explicit Aligner(Graph& graph) : b_(graph) {}
+  Aligner(Graph& graph, bool stores_products) : b_(graph), stores_products_(stores_products) {}
 
   void add(Node node) {
     const View result = node.result();
@@ -75,6 +75,7 @@ class Aligner {
     if (product) {
       const Exprs& sizes = result.layout.sizes;
       node = {Loop{Map{}, sizes, {sym::indices(sizes)}}, {product->view}, {result}};
+      b_.graph().tensors[result.tensor].is_stored = stores_products_;
     }
     b_.add_node(std::move(node));
   }
@@ -174,6 +175,7 @@ class Aligner {
   }
 
   Builder b_;
+  bool stores_products_;
   std::map<Exprs, Val> copies_;
 };
 
@@ -224,9 +226,9 @@ void absorb_activations(Graph& graph) {
   elide_copies(graph);
 }
 
-void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu) {
+void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu, bool stores_products) {
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
-  Aligner aligner(graph);
+  Aligner aligner(graph, stores_products);
   for (Node& node : nodes) {
     if (is_matrix_product(node) && is_gpu(graph.tensors[node.result().tensor].device)) {
       aligner.add(std::move(node));

@@ -11,7 +11,8 @@ namespace tilefuse::graph {
 void absorb_activations(Graph& graph);
 
 /// Pads or splits a large matmul so that the rows in memory are multiples of 16 bytes long, without
-/// which it cannot use the fastest kernels. The copies that this takes fuse with their neighbours.
-void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu);
+/// which it cannot use the fastest kernels. The copies that this takes fuse with their neighbours,
+/// but with `stores_products` each product is still written whole.
+void align_matmuls(Graph& graph, const std::function<bool(Device)>& is_gpu, bool stores_products);
 
 }  // namespace tilefuse::graph

@@ -28,6 +28,8 @@ struct Tensor {
   std::optional<TensorId> overwrites = {};
   /// The source call whose result it is. Eager holds no tensor like one that has none.
   std::optional<int> result_of = {};
+  /// Whether it is written to memory even if all its readers could compute it.
+  bool is_stored = false;
 };
 
 struct View {

@@ -1,6 +1,6 @@
 // Tensor cores read a pixel's channels in whole vectors, so cuDNN pads a colour image to eight and
 // then mostly multiplies zeros. A row of the window fills those vectors better. What remains is
-// padded with zeros in both operands, so that an infinity never meets a zero that eager lacks.
+// padded with zeros in both operands, so that no infinity is multiplied by one of those.
 
 #include <algorithm>
 #include <utility>
@@ -14,7 +14,8 @@ namespace {
 
 constexpr int64_t kVector = 8;
 
-/// In float32 this loses as often as it gains, and could swap an exact kernel for one of TF32.
+/// In float32 this loses as often as it gains, and could swap an exact kernel for one of TF32. With
+/// filters that do not fill vectors either, cuDNN takes a kernel that is slower than before.
 bool is_thin(const Node& node) {
   const Layout& filters = node.operand(1).layout;
   const auto channels = filters.sizes[1].constant();
@@ -39,12 +40,16 @@ Exprs unfolded_sizes(const Node& node) {
   return sizes;
 }
 
-/// Whether the copy is not much larger than the result, or than the one that cuDNN would make.
+/// Whether the copy is not much larger than the result, or than the one that cuDNN would make. All
+/// three are reckoned by the result's width, so that the answer holds for wider images too.
 bool is_affordable(const Node& node) {
+  const Layout& result = node.result().layout;
   Exprs padded = node.operand(0).layout.sizes;
   padded[1] = kVector;
+  padded.back() =
+      result.sizes.back() * convolution_setting(node, kConvolutionStride, result.rank() - 1);
   return sym::product(unfolded_sizes(node)).hint() <=
-         2 * std::max(sym::product(padded).hint(), node.result().layout.numel().hint());
+         2 * std::max(sym::product(padded).hint(), result.numel().hint());
 }
 
 void set_along_last_axis(Node& node, ConvolutionArgument position, int64_t value) {
@@ -104,8 +109,7 @@ void unfold(Builder& b, Node node) {
   const Val turned = b.add_tensor(channels_last(result.layout.dtype, result.layout.sizes));
   node.results = {turned.view};
   b.add_node(std::move(node));
-  b.copy(turned, result.layout);
-  b.graph().nodes.back().results = {result};
+  b.copy_into(turned, result);
 }
 
 }  // namespace

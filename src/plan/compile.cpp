@@ -24,12 +24,8 @@ namespace tilefuse::plan {
 namespace {
 
 Compiled generate(const graph::source::Graph& source, const std::shared_ptr<graph::Graph>& graph,
-                  const Options& options, std::shared_ptr<cuda::Compiler> cuda) {
-  // First, since a reduction that has been split no longer plainly reads every element.
-  std::map<graph::TensorId, InputReads> reads;
-  if (options.nan_check != NanCheck::Off) {
-    run_pass(options, "survey inputs", [&] { reads = input_reads(*graph); });
-  }
+                  const std::map<graph::TensorId, InputReads>& reads, const Options& options,
+                  std::shared_ptr<cuda::Compiler> cuda) {
   const fusion::LimitsOf limits_of = [&](Device device) {
     return options.schedules_for_gpu(device) ? schedule::gpu_limits()
                                              : schedule::cpu_limits(options.threads);
@@ -114,16 +110,20 @@ Compiled compile(const graph::source::Graph& source, Options options,
   run_pass(options, "remove dead nodes", *graph, graph::remove_dead_nodes);
   run_pass(options, "elide copies", *graph, graph::elide_copies);
   // A check for NaN must see each op's own result.
-  if (options.nan_check == NanCheck::Off)
+  const bool checks = options.nan_check != NanCheck::Off;
+  if (!checks)
     run_pass(options, "add sparse sums in place", *graph, graph::add_sparse_sums_in_place);
   run_pass(options, "overlap collectives", *graph, graph::overlap_collectives);
 
   run_pass(options, "choose layouts", *graph, [&](graph::Graph& g) { choose_layouts(g, options); });
   // A check for NaN must see the product as it was before its activation.
-  if (options.nan_check == NanCheck::Off)
-    run_pass(options, "absorb activations", *graph, graph::absorb_activations);
+  if (!checks) run_pass(options, "absorb activations", *graph, graph::absorb_activations);
+  // Now, since a padded matmul or a split reduction no longer plainly reads every element.
+  std::map<graph::TensorId, InputReads> reads;
+  if (checks) run_pass(options, "survey inputs", [&] { reads = input_reads(*graph); });
   run_pass(options, "align matmuls", *graph, [&](graph::Graph& g) {
-    graph::align_matmuls(g, [&](Device device) { return options.schedules_for_gpu(device); });
+    const auto is_gpu = [&](Device device) { return options.schedules_for_gpu(device); };
+    graph::align_matmuls(g, is_gpu, /*stores_products=*/checks);
   });
   // After the layouts, whose copies of weights it takes out too.
   std::optional<graph::Graph> folding;
@@ -132,7 +132,7 @@ Compiled compile(const graph::source::Graph& source, Options options,
              [&](graph::Graph& g) { folding = graph::split_off_constants(g, *options.frozen); });
   }
 
-  Compiled compiled = generate(source, graph, options, cuda);
+  Compiled compiled = generate(source, graph, reads, options, cuda);
   if (folding) {
     Options once = options;
     once.benchmark_fusion = false;
@@ -142,7 +142,7 @@ Compiled compile(const graph::source::Graph& source, Options options,
     once.gpu_architecture = 0;
     run_pass(options, "compile folding", [&] {
       compiled.folding = std::make_shared<Compiled>(
-          generate(source, std::make_shared<graph::Graph>(std::move(*folding)), once, cuda));
+          generate(source, std::make_shared<graph::Graph>(std::move(*folding)), {}, once, cuda));
     });
   }
   return compiled;

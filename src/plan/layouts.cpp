@@ -32,10 +32,13 @@ void choose_layouts(graph::Graph& graph, const Options& options) {
     });
   }
 
-  const auto is_for_cudnn = [&](const Node& node) { return is_on_gpu(graph, node, options); };
-  // cuDNN adds a bias with a kernel of its own.
-  graph::detach_convolution_biases(graph, is_for_cudnn);
-  graph::unfold_thin_images(graph, is_for_cudnn);
+  // A check for NaN must see a convolution's own operands and result.
+  if (options.nan_check == NanCheck::Off) {
+    const auto is_for_cudnn = [&](const Node& node) { return is_on_gpu(graph, node, options); };
+    // cuDNN adds a bias with a kernel of its own.
+    graph::detach_convolution_biases(graph, is_for_cudnn);
+    graph::unfold_thin_images(graph, is_for_cudnn);
+  }
   // Tensor cores read channels-last, so cuDNN transposes anything else on its way in and out.
   // Around a lone convolution we would only do the same.
   const bool has_several = std::ranges::count_if(graph.nodes, [](const Node& node) {

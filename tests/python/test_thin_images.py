@@ -69,9 +69,9 @@ def test_windows(device, seed):
         ((1, 3, 20, 20), (12, 3, 3, 3), 1, torch.bfloat16, 3),
         ((1, 4, 20, 20), (16, 2, 3, 3), 2, torch.bfloat16, 4),
         ((1, 8, 20, 20), (16, 8, 3, 3), 1, torch.bfloat16, 8),
-        ((1, 7, 20, 90), (8, 7, 1, 15), 1, torch.bfloat16, 7),
+        ((1, 7, 20, 16), (8, 7, 1, 15), 1, torch.bfloat16, 7),
     ],
-    ids=["large", "small", "float32", "one_tap", "odd_filters", "groups", "thick", "large_copy"],
+    ids=["large", "small", "float32", "one_tap", "odd_filters", "groups", "thick", "wide_row"],
 )
 def test_when_it_is_done(device, image, filters, groups, dtype, channels):
     def fn(x, w):

@@ -434,6 +434,27 @@ def test_overflow_on_the_way_into_an_argument_is_found(own):
         assert "64 infinities" in message_of(scheduled(fn, own_matmuls=own), a, out)
 
 
+# What a GPU's library is given in another form: the op, its name, and its operands' sizes.
+REWRITTEN = {
+    "thin_image": (F.conv2d, "convolution", [(4, 3, 9, 10), (16, 3, 3, 3)]),
+    "bias": (F.conv2d, "convolution", [(4, 8, 9, 10), (16, 8, 3, 3), (16,)]),
+    "odd_columns": (F.linear, "mm", [(264, 512), (2051, 512)]),
+    "odd_depth": (F.linear, "mm", [(264, 515), (2048, 515)]),
+}
+
+
+@pytest.mark.parametrize("case", REWRITTEN)
+def test_a_rewritten_library_op_is_checked_like_any_other(device, case):
+    op, name, sizes = REWRITTEN[case]
+    x, *weights = (torch.ones(each, dtype=torch.half, device=device) for each in sizes)
+    compiled = scheduled(lambda x: op(x, *weights).tanh(), gpu_schedules=True, own_matmuls=False)
+    assert compiled(x).eq(1).all()
+    count = op(x, *weights).numel()
+    assert f"{count} infinities to the result of aten.{name}." in message_of(compiled, x * 6e4)
+    x.view(-1)[2] = INF
+    assert re.match(r"the input x .* holds 1 infinity, .* 2\]", message_of(compiled, x))
+
+
 @triton.jit
 def running_maximum_kernel(x, out, rows):
     i = tl.arange(0, 4)
