@@ -20,7 +20,7 @@ import torch
 
 from tilefuse._kernels.launch import Launch
 from tilefuse._kernels.site import Operand, Site, check_devices, is_enabled
-from tilefuse._torch_compat import functional, symbols
+from tilefuse._torch_compat import fake_cache, functional, symbols
 from tilefuse._torch_compat.nodes import graphs_in
 
 _PURE_SCHEMA = (
@@ -89,6 +89,8 @@ def owning_new_records(owner: list[Any]) -> Iterator[None]:
         yield
     finally:
         _owner.reset(token)
+        if owner:  # No later call has the same number.
+            fake_cache.forget((MUTATING, *PURE))
 
 
 def _record(value: Launch | _Placed) -> int:

@@ -133,6 +133,13 @@ def test_compiling_and_dropping(function, device, count):
     assert_flat(ours - theirs, objects=200 + theirs["objects"] // 100)
 
 
+def test_a_launch_leaves_nothing_in_the_cache_of_fake_tensors():
+    FakeTensorMode.cache_clear()
+    check(compiled(with_kernel), with_kernel, sample(5))
+    namespaces = {entry.key[0].namespace for entry in FakeTensorMode.cache}
+    assert "aten" in namespaces and "tilefuse" not in namespaces
+
+
 def test_exporting_keeps_no_launch(tmp_path):
     kept = len(ops._records)
     tilefuse.export(with_kernel, (sample(5),), tmp_path / "package")
