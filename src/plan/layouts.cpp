@@ -21,6 +21,17 @@ bool is_generated(const graph::Graph& graph, const Node& node, const Options& op
   return product && generates_matmul(graph, *product, options);
 }
 
+// oneDNN multiplies 16-bit channels in pairs. Channels-last, it completes an odd count with the
+// next pixel's first channel and a weight of zero, which makes a NaN of an infinity there.
+bool would_read_next_pixel(const Node& node) {
+  const graph::Layout& image = node.operand(0).layout;
+  const sym::Expr& groups = convolution_setting(node, graph::kConvolutionGroups);
+  const bool is_depthwise =
+      groups != 1 && groups == image.sizes[1] && groups == node.result().layout.sizes[1];
+  return size_of(image.dtype) == 2 && !is_depthwise &&
+         sym::mod(sym::floor_div(image.sizes[1], groups), 2) != 0;
+}
+
 }  // namespace
 
 void choose_layouts(graph::Graph& graph, const Options& options) {
@@ -57,7 +68,7 @@ void choose_layouts(graph::Graph& graph, const Options& options) {
     const graph::Layout& result = node.result().layout;
     if (!same_places(result, graph::contiguous(result.dtype, result.sizes))) return true;
     // Our planar kernels read filters as they are, which is worth more unless those are frozen.
-    return has_several && (options.frozen || !all_generated);
+    return has_several && (options.frozen || !all_generated) && !would_read_next_pixel(node);
   });
 
   if (!options.frozen) return;

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from library_convolutions import compile_for_gpu, convolved_images
+from own_matmuls import compile_with
 from torch import nn
 
 from tilefuse._torch_compat import saved_layouts
@@ -53,6 +54,24 @@ def test_inference(device, between):
     with torch.no_grad():
         torch.testing.assert_close(compiled(x), model(x), check_stride=True)
         assert convolution_layouts(lambda: compiled(x)) == [True] * 3
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "turns"),
+    [(3, 16, 1, False), (10, 16, 2, False), (4, 16, 4, False), (4, 16, 1, True), (7, 7, 7, True)],
+)
+def test_an_infinity_stays_in_its_windows_on_a_cpu(channels, filters, groups, turns, taps):
+    def fn(x, first, second):
+        y = F.conv2d(x, first, groups=groups)
+        return y, F.conv2d(y, second)
+
+    shapes = (2, channels, 8, 8), (filters, channels // groups, taps, taps), (8, filters, 1, 1)
+    args = [torch.ones(shape, dtype=torch.bfloat16) for shape in shapes]
+    args[0][1, 0, 4, 4] = torch.inf
+    compiled = compile_with(fn)
+    torch.testing.assert_close(compiled(*args), fn(*args), equal_nan=True)
+    assert convolution_layouts(lambda: compiled(*args))[0] == turns
 
 
 def test_dynamic_sizes(device):
