@@ -14,13 +14,14 @@ namespace {
 
 constexpr int64_t kVector = 8;
 
-/// In float32 this loses as often as it gains, and could swap an exact kernel for one of TF32. With
-/// filters that do not fill vectors either, cuDNN takes a kernel that is slower than before.
+/// In float32 this loses as often as it gains, and could swap an exact kernel for one of TF32. In
+/// float16 it could lead to one of cuDNN's kernels that make -inf finite. With filters that do not
+/// fill vectors either, cuDNN takes a kernel that is slower than before.
 bool is_thin(const Node& node) {
   const Layout& filters = node.operand(1).layout;
   const auto channels = filters.sizes[1].constant();
   const auto taps = filters.sizes.back().constant();
-  return is_dense_convolution(node) && size_of(filters.dtype) == 2 && filters.rank() >= 4 &&
+  return is_dense_convolution(node) && filters.dtype == DType::BF16 && filters.rank() >= 4 &&
          channels && *channels < kVector && taps && *taps > 1 &&
          sym::mod(filters.sizes[0], kVector) == 0 && !node.operand(0).layout.is_empty() &&
          !node.result().layout.is_empty();

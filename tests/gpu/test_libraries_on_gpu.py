@@ -68,10 +68,9 @@ def test_an_activation_follows_a_matmul_that_is_split():
     assert_as_accurate(layer, randn(256, 512), randn(4099, 512), randn(4099))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("taps", "stride", "padding"), [(7, 2, 3), (3, 1, 1), (16, 16, 0)])
-def test_a_thin_convolution_keeps_nan_and_infinity(taps, stride, padding, dtype):
-    x, filters = randn(6, 3, 224, 224, dtype=dtype), randn(64, 3, taps, taps, dtype=dtype)
+def test_a_thin_convolution_keeps_nan_and_infinity(taps, stride, padding):
+    x, filters = randn(6, 3, 224, 224), randn(64, 3, taps, taps)
     x[0, 1, 50, 51], x[1, 2, 0, -1], filters[5, 0, 1, 0] = math.nan, math.inf, math.inf
     assert_as_accurate(lambda x, w: F.conv2d(x, w, None, stride, padding), x, filters)
 

@@ -12,9 +12,15 @@ from torch import nn
 from torch.testing import assert_close
 
 
-def small_integers(*sizes, dtype=torch.bfloat16):
+@pytest.fixture(autouse=True)
+def without_onednn(monkeypatch):
+    """The CPU only stands in for a GPU, and some of oneDNN's kernels spread NaN."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
+def small_integers(*sizes):
     """Their sums are exact in any order."""
-    return torch.randint(-1, 2, sizes).to(dtype)
+    return torch.randint(-1, 2, sizes).bfloat16()
 
 
 def exactly(fn, *args):
@@ -28,7 +34,7 @@ def channels_given(fn, *args):
 @pytest.mark.parametrize("seed", range(24))
 def test_windows(device, seed):
     rng = random.Random(seed)
-    axes, dtype = rng.choice([2, 2, 3]), rng.choice([torch.bfloat16, torch.float16])
+    axes, dtype = rng.choice([2, 2, 3]), torch.bfloat16
     taps, stride, padding, dilation = (
         [rng.choice(options) for _ in range(axes)]
         for options in ([2, 3, 4, 7], [1, 2, 4], [0, 1, 3, 8], [1, 1, 2])
@@ -65,13 +71,24 @@ def test_windows(device, seed):
         ((1, 3, 260, 260), (16, 3, 3, 2), 1, torch.bfloat16, 16),
         ((1, 3, 20, 20), (16, 3, 3, 2), 1, torch.bfloat16, 8),
         ((1, 3, 20, 20), (16, 3, 3, 3), 1, torch.float32, 3),
+        ((1, 3, 20, 20), (16, 3, 3, 3), 1, torch.float16, 3),
         ((1, 3, 20, 20), (16, 3, 3, 1), 1, torch.bfloat16, 3),
         ((1, 3, 20, 20), (12, 3, 3, 3), 1, torch.bfloat16, 3),
         ((1, 4, 20, 20), (16, 2, 3, 3), 2, torch.bfloat16, 4),
         ((1, 8, 20, 20), (16, 8, 3, 3), 1, torch.bfloat16, 8),
         ((1, 7, 20, 16), (8, 7, 1, 15), 1, torch.bfloat16, 7),
     ],
-    ids=["large", "small", "float32", "one_tap", "odd_filters", "groups", "thick", "wide_row"],
+    ids=[
+        "large",
+        "small",
+        "float32",
+        "float16",
+        "one_tap",
+        "odd_filters",
+        "groups",
+        "thick",
+        "wide_row",
+    ],
 )
 def test_when_it_is_done(device, image, filters, groups, dtype, channels):
     def fn(x, w):

@@ -446,11 +446,11 @@ REWRITTEN = {
 @pytest.mark.parametrize("case", REWRITTEN)
 def test_a_rewritten_library_op_is_checked_like_any_other(device, case):
     op, name, sizes = REWRITTEN[case]
-    x, *weights = (torch.ones(each, dtype=torch.half, device=device) for each in sizes)
+    x, *weights = (torch.ones(each, dtype=torch.bfloat16, device=device) for each in sizes)
     compiled = scheduled(lambda x: op(x, *weights).tanh(), gpu_schedules=True, own_matmuls=False)
     assert compiled(x).eq(1).all()
     count = op(x, *weights).numel()
-    assert f"{count} infinities to the result of aten.{name}." in message_of(compiled, x * 6e4)
+    assert f"{count} infinities to the result of aten.{name}." in message_of(compiled, x * 3e38)
     x.view(-1)[2] = INF
     assert re.match(r"the input x .* holds 1 infinity, .* 2\]", message_of(compiled, x))
 
