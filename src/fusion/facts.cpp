@@ -55,10 +55,7 @@ void assess(const graph::Node& node, std::vector<Facts>& facts) {
 std::vector<Facts> gather_facts(const graph::Graph& graph) {
   std::vector<Facts> facts(graph.tensors.size());
   const int count = static_cast<int>(graph.nodes.size());
-  graph::for_each_view(graph.outputs, [&](const View& v) { facts[v.tensor].needed_at = count; });
-  for (size_t i = 0; i < facts.size(); ++i) {
-    if (graph.tensors[i].is_stored) facts[i].needed_at = count;
-  }
+  for (const graph::TensorId id : stored_tensors(graph)) facts[id].needed_at = count;
 
   for (int i = count; i-- > 0;) {
     const graph::Node& node = graph.nodes[i];

@@ -112,10 +112,8 @@ class UpdateMerger {
 
   // What one part stored only for another no longer has to be in memory.
   void drop_unread_stores() {
-    std::set<TensorId> returned;
-    graph::for_each_view(graph_.outputs, [&](const graph::View& view) {
-      returned.insert(graph_.memory_of(view.tensor));
-    });
+    std::set<TensorId> stored;
+    for (const TensorId id : stored_tensors(graph_)) stored.insert(graph_.memory_of(id));
     // A user's kernel, and whatever follows it, is not among these tasks.
     if (std::ranges::any_of(graph_.nodes, [](const graph::Node& node) {
           return std::holds_alternative<graph::UserKernel>(node.op);
@@ -128,7 +126,7 @@ class UpdateMerger {
       std::erase_if(tasks_[position]->nest->body, [&](const Statement& statement) {
         const auto* store = statement.as<Store>();
         return store != nullptr && !store->watch && !graph_.tensors[store->tensor].overwrites &&
-               !returned.contains(store->tensor) && readers_[store->tensor].empty() &&
+               !stored.contains(store->tensor) && readers_[store->tensor].empty() &&
                writers_[store->tensor].size() == 1;
       });
     }

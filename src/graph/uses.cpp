@@ -36,4 +36,13 @@ std::vector<Uses> find_uses(const Graph& graph) {
   return uses;
 }
 
+std::set<TensorId> stored_tensors(const Graph& graph) {
+  std::set<TensorId> stored;
+  for_each_view(graph.outputs, [&](const View& view) { stored.insert(view.tensor); });
+  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+    if (graph.tensors[id].is_stored) stored.insert(id);
+  }
+  return stored;
+}
+
 }  // namespace tilefuse::graph

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -30,5 +31,8 @@ struct Uses {
 
 /// One entry per tensor.
 std::vector<Uses> find_uses(const Graph& graph);
+
+/// The tensors that no fusion may keep out of memory: those returned, and those marked `is_stored`.
+std::set<TensorId> stored_tensors(const Graph& graph);
 
 }  // namespace tilefuse::graph

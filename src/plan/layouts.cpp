@@ -26,9 +26,10 @@ bool is_generated(const graph::Graph& graph, const Node& node, const Options& op
 bool would_read_next_pixel(const Node& node) {
   const graph::Layout& image = node.operand(0).layout;
   const sym::Expr& groups = convolution_setting(node, graph::kConvolutionGroups);
-  const bool is_depthwise =
-      groups != 1 && groups == image.sizes[1] && groups == node.result().layout.sizes[1];
-  return size_of(image.dtype) == 2 && !is_depthwise &&
+  const bool has_depthwise_kernel = groups != 1 && groups == image.sizes[1] &&
+                                    groups == node.result().layout.sizes[1] &&
+                                    convolution_setting(node, graph::kConvolutionIsTransposed) == 0;
+  return size_of(image.dtype) == 2 && !has_depthwise_kernel &&
          sym::mod(sym::floor_div(image.sizes[1], groups), 2) != 0;
 }
 

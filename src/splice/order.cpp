@@ -61,7 +61,8 @@ void survey(const graph::Graph& graph, const fusion::Task& task, Unit& unit) {
 
 }  // namespace
 
-Order::Order(const graph::Graph& graph, std::vector<fusion::Task> tasks) : graph_(graph) {
+Order::Order(const graph::Graph& graph, std::vector<fusion::Task> tasks)
+    : graph_(graph), stored_(stored_tensors(graph)) {
   const std::vector<TensorId> classes = alias_classes(graph);
   for (fusion::Task& task : tasks) {
     Unit& unit = units_.emplace_back();
@@ -70,7 +71,6 @@ Order::Order(const graph::Graph& graph, std::vector<fusion::Task> tasks) : graph
     for (const TensorId id : unit.reads) unit.memory_read.insert(classes[id]);
     for (const TensorId id : unit.writes) unit.memory_written.insert(classes[id]);
   }
-  graph::for_each_view(graph.outputs, [&](const View& view) { returned_.insert(view.tensor); });
   for (const auto* values : {&graph.inputs, &graph.constants}) {
     graph::for_each_view(*values, [&](const View& view) { borrowed_.insert(view.tensor); });
   }
@@ -124,7 +124,7 @@ std::set<TensorId> Order::wanted(Position first, Position second) const {
       const auto reads = [&](const Unit& other) {
         return &other != &*first && &other != &*second && other.reads.contains(tensor);
       };
-      if (borrowed_.contains(memory) || returned_.contains(tensor) ||
+      if (borrowed_.contains(memory) || stored_.contains(tensor) ||
           std::ranges::any_of(units_, reads)) {
         memories.insert(memory);
       }

@@ -51,7 +51,7 @@ class Order {
  private:
   const graph::Graph& graph_;
   std::list<Unit> units_;
-  std::set<TensorId> returned_;
+  std::set<TensorId> stored_;
   std::set<TensorId> borrowed_;  // The memories of inputs and constants.
   std::set<TensorId> aliased_;   // Memories that may be one another.
 };

@@ -74,6 +74,17 @@ def test_an_infinity_stays_in_its_windows_on_a_cpu(channels, filters, groups, tu
     assert convolution_layouts(lambda: compiled(*args))[0] == turns
 
 
+def test_an_infinity_survives_a_transposed_depthwise_convolution_on_a_cpu():
+    def fn(x, first, second):
+        y = F.conv_transpose3d(x, first, groups=8)
+        return y, F.conv3d(y, second)
+
+    shapes = (2, 8, 6, 6, 6), (8, 1, 3, 3, 3), (8, 8, 1, 1, 1)
+    args = [torch.ones(shape, dtype=torch.bfloat16) for shape in shapes]
+    args[0][1, 0, 3, 3, 3] = torch.inf
+    torch.testing.assert_close(compile_with(fn)(*args), fn(*args), equal_nan=True)
+
+
 def test_dynamic_sizes(device):
     model = Network(BETWEEN["pool"]).to(device)
     compiled = compile_for_gpu(model, dynamic=True)

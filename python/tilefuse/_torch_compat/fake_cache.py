@@ -6,7 +6,7 @@ from torch._subclasses import FakeTensorMode
 
 
 def forget(ops: Sequence[object]) -> None:
-    """Drops the entries of these ops. PyTorch 2.11 keeps one even for a call that it cannot cache."""
+    """Drops these ops' entries. PyTorch 2.11 keeps one even for a call that it cannot cache."""
     for key in list(FakeTensorMode.cache):
         if key.key[0] in ops:
             FakeTensorMode.cache.pop(key, None)

@@ -443,11 +443,24 @@ REWRITTEN = {
 }
 
 
+@triton.jit
+def clamp_kernel(x, out, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.minimum(tl.load(x + i, mask=i < n).to(tl.float32), 1.0), mask=i < n)
+
+
+def clamped(x):
+    out = torch.empty_like(x)
+    clamp_kernel[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel(), BLOCK=1024)
+    return out
+
+
+@pytest.mark.parametrize("limit", [torch.tanh, clamped], ids=["tanh", "kernel"])
 @pytest.mark.parametrize("case", REWRITTEN)
-def test_a_rewritten_library_op_is_checked_like_any_other(device, case):
+def test_a_rewritten_library_op_is_checked_like_any_other(device, case, limit):
     op, name, sizes = REWRITTEN[case]
     x, *weights = (torch.ones(each, dtype=torch.bfloat16, device=device) for each in sizes)
-    compiled = scheduled(lambda x: op(x, *weights).tanh(), gpu_schedules=True, own_matmuls=False)
+    compiled = scheduled(lambda x: limit(op(x, *weights)), gpu_schedules=True, own_matmuls=False)
     assert compiled(x).eq(1).all()
     count = op(x, *weights).numel()
     assert f"{count} infinities to the result of aten.{name}." in message_of(compiled, x * 3e38)
