@@ -34,7 +34,7 @@ def channels_given(fn, *args):
 @pytest.mark.parametrize("seed", range(24))
 def test_windows(device, seed):
     rng = random.Random(seed)
-    axes, dtype = rng.choice([2, 2, 3]), torch.bfloat16
+    axes = rng.choice([2, 2, 3])
     taps, stride, padding, dilation = (
         [rng.choice(options) for _ in range(axes)]
         for options in ([2, 3, 4, 7], [1, 2, 4], [0, 1, 3, 8], [1, 1, 2])
@@ -52,8 +52,8 @@ def test_windows(device, seed):
         whole[inside][tuple(map(rng.randrange, whole[inside].shape))] = value
     if seed % 2:
         whole = whole.movedim(1, -1).contiguous().movedim(-1, 1)
-    args = [whole.to(device, dtype)[inside], small_integers(256, channels, *taps).to(device, dtype)]
-    args += [small_integers(256).to(device, dtype)] * (seed % 3 == 0)
+    args = [whole.bfloat16().to(device)[inside], small_integers(256, channels, *taps).to(device)]
+    args += [small_integers(256).to(device)] * (seed % 3 == 0)
 
     def fn(x, w, b=None):
         return getattr(F, f"conv{axes}d")(x, w, b, stride, padding, dilation)
